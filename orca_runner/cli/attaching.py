@@ -87,6 +87,3 @@ def attach(
         render.log_recorded(result, output)
     output.result(result)
     return result.exit_code
-
-
-COMMANDS = (attach,)

@@ -304,6 +304,3 @@ def _live_flags(context: typer.Context) -> "LiveFlags":
     from orca_runner.runs.flags import LiveFlags
 
     return cast(LiveFlags, given(context, LiveFlags))
-
-
-COMMANDS = (replay, fork, compare)

@@ -73,6 +73,3 @@ def _rows(images: Sequence["Image"]) -> Iterator[str]:
         for image in images
     ]
     yield from table([("NAME", "TAG", "ID", "SIZE", "BUILT"), *rows])
-
-
-COMMANDS = (image,)

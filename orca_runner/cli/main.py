@@ -1,25 +1,15 @@
 """The entry point: the options that every command shares, and the one place where errors are printed."""
 
+import gc
 import io
 import os
 import signal
 import sys
+from importlib import import_module
 from typing import Any
 
 import typer
 
-from orca_runner.cli import (
-    attaching,
-    forking,
-    imaging,
-    probing,
-    reading,
-    running,
-    serving,
-    settings,
-    sharing,
-    viewing,
-)
 from orca_runner.cli.invocation import Invocation
 from orca_runner.cli.output import Output
 from orca_runner.errors import OrcaError, UsageError
@@ -42,9 +32,30 @@ Examples:
   orca replay last
 """
 _USAGE_EXIT_CODE = 2
+# Each command and its module, in the order of the help.
+_COMMANDS = {
+    command: module
+    for module, commands in {
+        "running": "quickstart record apply doctor",
+        "forking": "replay fork compare",
+        "attaching": "attach",
+        "probing": "bisect shell",
+        "reading": "list show graph blame diff prompt events checkpoints verify",
+        "viewing": "ui export",
+        "sharing": "test import push pull scrub gc",
+        "imaging": "image",
+        "serving": "mcp",
+        "settings": "setup models",
+    }.items()
+    for command in commands.split()
+}
+_FUNCTIONS = {"list": "list_runs", "import": "import_runs"}
+# A command makes many objects and few cycles, which Python would look for after every 700.
+_ALLOCATIONS_PER_COLLECTION = 200_000
 
 
-def build_app() -> typer.Typer:
+def build_app(only: str = "") -> typer.Typer:
+    """If `only` is a command, no other is loaded."""
     app = typer.Typer(
         help=_OVERVIEW,
         epilog=f"{_SHARED_HELP}\n  --version   Print the version.",
@@ -52,23 +63,14 @@ def build_app() -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},
     )
-    for command in (
-        *running.COMMANDS,
-        *forking.COMMANDS,
-        *attaching.COMMANDS,
-        *probing.COMMANDS,
-        *reading.COMMANDS,
-        *viewing.COMMANDS,
-        *sharing.COMMANDS,
-        *imaging.COMMANDS,
-        *serving.COMMANDS,
-        *settings.COMMANDS,
-    ):
-        app.command(command.__name__.removesuffix("_runs"), epilog=_SHARED_HELP)(command)
+    for name in [only] if only in _COMMANDS else _COMMANDS:
+        module = import_module(f"orca_runner.cli.{_COMMANDS[name]}")
+        app.command(name, epilog=_SHARED_HELP)(getattr(module, _FUNCTIONS.get(name, name)))
     return app
 
 
 def main() -> None:
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     args = sys.argv[1:]
     ours, agent_args = (
         (args[: args.index("--")], args[args.index("--") + 1 :]) if "--" in args else (args, None)
@@ -97,6 +99,8 @@ def main() -> None:
         # The reader has what it wanted, as after `| head`. Python would complain again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         code = 128 + signal.SIGPIPE
+    # Or Python would search all objects for cycles on its way out.
+    gc.freeze()
     sys.exit(code)
 
 
@@ -107,8 +111,11 @@ def _run(args: list[str], invocation: Invocation) -> int:
         return 0
     if args[:1] in ([], ["help"]):
         args = [*args[1:], "--help"]
-    args = forking.with_default_card(args)
-    group = typer.main.get_group(build_app())
+    if "--share" in args:
+        from orca_runner.cli.forking import with_default_card
+
+        args = with_default_card(args)
+    group = typer.main.get_group(build_app(args[0]))
     command = group.commands.get(args[0])
     try:
         if command:

@@ -67,6 +67,3 @@ def shell(
     visit = orca.shell(run, command, at=at, stdio=agent_stdio(output), **sandbox_flags(context))
     output.result(visit)
     return visit.exit_code
-
-
-COMMANDS = (bisect, shell)

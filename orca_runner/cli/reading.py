@@ -196,6 +196,3 @@ def _turns(text: str) -> range:
     ):
         return turns
     raise UsageError(f"{text!r} names no turns", "give one, as in --turn 3, or some, as in --turn 3-5")
-
-
-COMMANDS = (list_runs, show, graph, blame, diff, prompt, events, checkpoints, verify)

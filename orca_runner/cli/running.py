@@ -225,6 +225,3 @@ def doctor(context: typer.Context) -> int:
     diagnosis = orca.doctor()
     output.result(diagnosis, render.diagnosis)
     return 0 if diagnosis.ok else 1
-
-
-COMMANDS = (quickstart, record, apply, doctor)

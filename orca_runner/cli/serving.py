@@ -16,6 +16,3 @@ def mcp(context: typer.Context) -> None:
     from orca_runner.mcp_server import build_server
 
     build_server(begin(context)[0]).run()
-
-
-COMMANDS = (mcp,)

@@ -93,6 +93,3 @@ def _listed(found: list["Model"]) -> Iterator[str]:
         for each in found
     ]
     yield from table([("MODEL", "IN/MTOK", "OUT/MTOK", "SAVED", "SERVED AT"), *rows])
-
-
-COMMANDS = (setup, models)

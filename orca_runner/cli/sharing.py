@@ -196,6 +196,3 @@ def gc(
         older_than=older_than, keep=keep, caches=caches, discard_edits=discard_edits, dry_run=dry_run
     )
     output.result(collected, render_sharing.collected)
-
-
-COMMANDS = (test, import_runs, push, pull, scrub, gc)

@@ -101,6 +101,3 @@ def export(
         return
     written = orca.card(run, picture, to=to, graph=not card) if picture else orca.export(run, out)
     output.result(written, lambda written: [str(written.path)])
-
-
-COMMANDS = (ui, export)
