@@ -164,6 +164,7 @@ def _opencode_like(name: str, package: str, hosts: tuple[str, ...], aliases: tup
         quiet_hosts=(*hosts, "models.dev", "github.com", "registry.npmjs.org"),
         system_paths=(f"/etc/{name}",),
         pinned=True,
+        drops_late_output=True,
         read_settings=_reader("opencode"),
     )
 

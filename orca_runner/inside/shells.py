@@ -9,7 +9,8 @@ import termios
 import time
 from _json import encode_basestring_ascii
 
-from . import FOLDER, kernel
+from . import FOLDER, LINGER, kernel
+from .lingering import Lingering
 from .output import Stream, Writes, fd_info
 
 _SHELLS = {b"sh", b"bash", b"dash", b"zsh", b"ash", b"ksh", b"mksh", b"fish"}
@@ -59,6 +60,8 @@ class Shells:
         self._lineages: dict[int, list[int]] = {}
         self._writes = Writes()
         self._complained = False
+        self.lingering = Lingering(listener)
+        self._lingers = os.path.exists(f"{FOLDER}/{LINGER}")
         poller.register(listener.fd, select.EPOLLIN)
 
     def on_ready(self, fd: int) -> None:
@@ -81,7 +84,9 @@ class Shells:
             if call == "exec":
                 self._on_exec(ticket, thread, arguments)
             elif call == "exit":
-                self._on_exit(thread, arguments[0] & 255)
+                if reader := self._on_exit(thread, arguments[0] & 255):
+                    self.lingering.hold(ticket, reader)
+                    return
             elif call == "sigaction":
                 self._on_child_handler(thread, arguments[1])
             elif self._running:
@@ -177,11 +182,17 @@ class Shells:
             for data, size in pieces:
                 stream.add(data, size)
 
-    def _on_exit(self, thread: int, code: int) -> None:
+    def _on_exit(self, thread: int, code: int) -> int | None:
+        """Gives the process that must first take in the output, if any."""
         pid = thread if thread in self._running or not self._running else self._lineage(thread)[0]
+        reader = None
+        if self._lingers and any(each.size for shell in self._running.get(pid, ()) for each in shell.streams):
+            above = self._lineage(pid)[1:]
+            reader = above[0] if above and not self._around(above) else None
         self._forget(thread)
         if pid in self._running:
             self._end(pid, code << 8)
+        return reader
 
     def _end(self, pid: int, status: int | None) -> None:
         handle = next(fd for fd, owner in self._handles.items() if owner == pid)
