@@ -1,6 +1,7 @@
 """The sandbox's processes, seen through its /proc. Process 1 is ours, never the agent's."""
 
 import os
+import re
 import signal
 import time
 from contextlib import suppress
@@ -11,6 +12,13 @@ USER_VARIABLE = "ORCA_AGENT_UID"
 _SHELLS = {b"sh", b"bash", b"dash", b"zsh", b"ash"}
 # Parts of an agent that start late, in a group of their own, and only relay. The kernel cuts names short.
 _HELPERS = {b"codex-code-mode"}
+# What an agent runs for itself, as opencode does for its snapshots. None of it edits the workspace.
+_LOOKING = re.compile(
+    rb"(?:[^\0]*/)?(?:rg|git\0(?:(?:-[cC]|--git-dir|--work-tree)\0[^\0]*\0|--[^\0]*\0)*+"
+    rb"(?:add|cat-file|check-ignore|config|diff|diff-files|for-each-ref|log|ls-files|ls-tree|rev-list|rev-parse"
+    rb"|show|status|symbolic-ref|worktree\0list|write-tree))\0"
+)
+_FORKED_ONLY = 0x40
 # A process in an uninterruptible wait may never go, and the run must still be sealed.
 _KILL_WAIT_S = 2.0
 
@@ -20,6 +28,7 @@ class _Process(NamedTuple):
     name: bytes
     parent: int
     group: int
+    flags: int
 
 
 class Processes:
@@ -33,7 +42,8 @@ class Processes:
         """Whether something that a tool left behind still runs.
 
         What runs at the first call is the agent itself. Its later children in the same process group,
-        such as MCP servers, are too; tools get a group of their own, or are orphaned.
+        such as MCP servers, are too, as are those that only look at files. Tools get a group of their own,
+        or are orphaned.
         """
         running = self._running()
         if self._harness is None:
@@ -47,8 +57,19 @@ class Processes:
             and (process.group not in groups or process.parent == 1)
             # A shell with no child waits for the harness's next command, unless it was left behind.
             and (process.name not in _SHELLS or process.pid in parents or process.parent == 1)
+            and not (process.parent in pids and self._only_looks(process))
             for process in running
         )
+
+    def _only_looks(self, process: _Process) -> bool:
+        """Or is just ending, or has no program yet: a tool's call is unanswered until it has started."""
+        if process.flags & _FORKED_ONLY and process.name not in _SHELLS:
+            return True
+        try:
+            command = self._read(f"{process.pid}/cmdline")
+        except (FileNotFoundError, ProcessLookupError):
+            return True
+        return bool(_LOOKING.match(command)) if command else process.name in (b"git", b"rg")
 
     def kill(self) -> None:
         """End them all, and wait until none can write any more."""
@@ -81,9 +102,8 @@ class Processes:
                 fields = tail.split()
                 # A zombie with threads left is a process whose first thread alone has ended.
                 if fields[0] not in b"ZX" or int(fields[17]) > 1:
-                    running.append(
-                        _Process(int(pid), head.partition(b"(")[2], int(fields[1]), int(fields[2]))
-                    )
+                    parent, group, flags = (int(fields[place]) for place in (1, 2, 6))
+                    running.append(_Process(int(pid), head.partition(b"(")[2], parent, group, flags))
         return running
 
     def _read(self, name: str) -> bytes:

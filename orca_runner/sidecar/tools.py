@@ -10,6 +10,7 @@ import msgspec
 from orca_runner.dialects.conversation import Request, Text, ToolCall, ToolResult
 from orca_runner.dialects.dialect import Dialect
 from orca_runner.dialects.wire import as_dict, as_text, parse_json
+from orca_runner.replay.tool_calls import transcript
 
 # The entries at the end of a conversation that are decoded on every turn.
 _TAIL = 8
@@ -71,14 +72,20 @@ class Asked:
         return self._opening == earlier._opening
 
     def was_set(self, task: str) -> bool:
-        texts = (
+        return any(task in text for text in self._user_texts())
+
+    def wants_a_summary(self) -> bool:
+        """Of a history that it holds as one text, so that no result in it can be told by its id."""
+        return not self.tools and any(map(transcript, self._user_texts()))
+
+    def _user_texts(self) -> Iterator[str]:
+        return (
             block.text
             for message in self.whole.messages
             if message.role == "user"
             for block in message.blocks
             if isinstance(block, Text)
         )
-        return any(task in text for text in texts)
 
 
 @dataclass
@@ -130,8 +137,12 @@ class ToolLedger:
         waiting = [call for call in self._open.values() if call.asked is not None]
         # A sub-agent that has reported is over, also if it ended with a call.
         done = [call.task for _, call in answers if call and call.task]
+        # A history is summarised between its turns, when the tools of the latest one have ended.
+        summarised = waiting[-1].asked if waiting and asked.wants_a_summary() else None
         for call in waiting:
-            if call.asked is not None and (asked.continues(call.asked) or any(map(call.asked.was_set, done))):
+            if call.asked is not None and (
+                call.asked is summarised or asked.continues(call.asked) or any(map(call.asked.was_set, done))
+            ):
                 call.asked = None
         if not any(call.asked and call.task and asked.was_set(call.task) for call in waiting):
             for call in waiting:

@@ -132,6 +132,14 @@ def test_a_call_that_its_own_conversation_drops_unsettles_nothing(rig):
     assert run.unsettled() == [False] * 3
 
 
+def test_a_call_whose_result_goes_into_a_summary_unsettles_nothing(rig):
+    run = rig.record(rig.origin(calls("t1"), says("hi")).url)
+    told = "<conversation>\n[User]: Go.\n[Tool result]: ok\n</conversation>"
+    for request in (question("Go."), question(told, system="Summarise.", tools=[]), question("Go on.")):
+        run.ask(request)
+    assert run.unsettled() == [False] * 3
+
+
 def test_a_call_that_is_never_answered_is_given_up_on(rig):
     run = rig.record(rig.origin(calls("submit", answer="It is forty-two."), says("hi")).url)
     for number in range(PATIENCE + 3):
