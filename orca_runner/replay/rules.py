@@ -61,6 +61,8 @@ class TextRule:
     items: str = ""
     # The value is the end of a longer text, and only how much of it is shown may differ.
     window: bool = False
+    # Two values that both have this form must be equal.
+    steady: str = ""
 
 
 COMMIT_HASH = "commit-hash"
@@ -82,7 +84,9 @@ _PYTEST_COUNT = (
 )
 CODEX_TOOLS = r"exec|wait|exec_command|write_stdin|apply_patch|shell(?:_command)?"
 _GEMINI_SHELL = "run_shell_command"
-_LS_CLOCK = r"[A-Z][a-z]{2} [ \d]\d \d\d:\d\d|\d{4}-\d\d-\d\d \d\d:\d\d(?::\d\d\.\d+ [-+]\d{4})?"
+_NAME = r"\w[\w.<>]{0,200}"
+# After six months the year takes the place of the clock.
+_LS_CLOCK = r"[A-Z][a-z]{2} [ \d]\d (?:\d\d:\d\d| \d{4})|[\d-]{10} \d\d:\d\d(?::\d\d\.\d+ [-+]\d{4})?"
 
 
 def _harness(name: str, *patterns: str) -> list[TextRule]:
@@ -203,10 +207,21 @@ TEXT_RULES = (
         r" *Finished .* target\(s\) in ((?:\d+m )?[\d.]+s)$",
     ),
     *_lines("rust-thread-id", r"thread '[^'\n]+' \((\d+)\) panicked at "),
-    TextRule(
-        "python-address", Place.OUTPUT, r"<(?:function [\w.<>]{1,200}|[\w.]+ object) at (0x[0-9a-f]{6,16})>"
+    *(
+        TextRule("python-address", Place.OUTPUT, pattern + r"(?=[>,;:]| [^<>\n]{0,200}>)")
+        for pattern in (
+            rf"<(?:(?:function|\w+ object) {_NAME}|(?:\w+ |built-in method \w+ of )?{_NAME} object"
+            r"(?: owner=\d+ count=\d+)?) at (0x[0-9a-f]{6,16})",
+            # With nothing else to tell it from an address in a binary, only one in the range of a heap.
+            rf"(?:<{_NAME}|; to '{_NAME}') at (0x[57af][0-9a-f]{{11}})",
+        )
     ),
-    *_lines("ls-time", rf"[-dl][-rwxsStT]{{9}}[.+@]? +\d+ +\S+ +(?:\S+ +)?[\d.]+[KMGT]? ({_LS_CLOCK}) "),
+    TextRule(
+        "ls-time",
+        Place.OUTPUT,
+        _LINE + rf"[-dl][-rwxsStT]{{9}}[.+@]? +\d+ +\S+ +(?:\S+ +)?[\d.]+[KMGT]? ({_LS_CLOCK}) ",
+        steady=r".*  \d{4}",
+    ),
     *_lines(
         "commit-date",
         r"commit [0-9a-f]{7,64}.*\n(?:Merge: .*\n)?Author: .*\n(?:Author)?Date: +(.+)$"

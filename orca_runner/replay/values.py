@@ -101,6 +101,12 @@ class ValueComparer:
         self._learn(recorded, live, text_rules)
         self.finding.rules |= self.ids.rules_behind(recorded, live)
         a, b = mask(recorded, text_rules), mask(self._as_recorded(live, text_rules), text_rules)
+        for rule in (rule for rule in text_rules if rule.steady):
+            pairs = zip(a.hidden.get(rule.name, ()), b.hidden.get(rule.name, ()), strict=False)
+            if any(
+                x != y and re.fullmatch(rule.steady, x) and re.fullmatch(rule.steady, y) for x, y in pairs
+            ):
+                return self._unexplained(where, recorded, live, tuple(r for r in text_rules if r is not rule))
         for name in a.hidden | b.hidden:
             values = a.hidden.get(name, []), b.hidden.get(name, [])
             # A line that only one side has is a real change, whatever a rule left out of it.
