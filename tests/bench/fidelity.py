@@ -16,8 +16,7 @@ from contextlib import closing
 from pathlib import Path
 
 from tests.support import lab
-from tests.support.agents import AGENTS
-from tests.support.scenarios import SCENARIOS, SHIFTS, cases, record_scenario, replay_report
+from tests.support.scenarios import cases, record_case, replay_report
 
 COLUMNS = (
     "Agent",
@@ -33,8 +32,7 @@ COLUMNS = (
 
 
 def measure(user, name, scenario, replays):
-    then, now = SHIFTS.get(scenario, ({}, ()))
-    project, recorded, _ = record_scenario(user, AGENTS[name], SCENARIOS[scenario], env=then)
+    project, recorded, _, now = record_case(user, name, scenario)
     totals = Counter()
     for _ in range(replays):
         report, result = replay_report(user, project, *now, run=recorded.json["runId"])

@@ -22,8 +22,8 @@ from tests.support.scenarios import (
     MENDED,
     PROMPT,
     SCENARIOS,
-    SHIFTS,
     cases,
+    record_case,
     record_scenario,
     replay_report,
 )
@@ -69,8 +69,7 @@ def assert_exact(report, result):
 
 @pytest.mark.parametrize(("name", "scenario", "user"), list(matrix()), indirect=["user"])
 def test_every_request_is_exact_and_every_tree_equal(user, claude, name, scenario):
-    then, now = SHIFTS.get(scenario, ({}, ()))
-    project, recorded, origin = record_scenario(user, AGENTS[name], SCENARIOS[scenario], env=then)
+    project, recorded, origin, now = record_case(user, name, scenario)
     # The provider's own search is left out of requests unless it is allowed.
     assert recorded.json["refused"].keys() <= {"web_search"}
     assert [
@@ -79,8 +78,23 @@ def test_every_request_is_exact_and_every_tree_equal(user, claude, name, scenari
     report, result = replay_report(user, project, *now)
     assert_exact(report, result)
     assert report["exchanges"] == sum(for_path(request.path) is not None for request in asked(origin))
-    if scenario in SHIFTS:
+    if scenario == "another-date":
         assert report["normalised"]["date"] > 0
+    # Only a title may be asked for while a tool is at work.
+    if scenario not in ("background", "sub-agent"):
+        assert report["treesUnsettled"] <= (name == "opencode"), result
+
+
+@pytest.mark.wide
+def test_opencode_is_given_the_end_of_every_long_output(any_user, claude):
+    """Left alone it loses about one in eight."""
+
+    def scenario(session):
+        for number in range(40):
+            said = yield session.agent.shell(f"seq {number} 100000")
+            assert "\n100000\n" in said
+
+    record_scenario(any_user, AGENTS["opencode"], scenario)
 
 
 @pytest.mark.parametrize("name", agents("codex"))

@@ -10,6 +10,7 @@ import threading
 
 from PIL import Image
 
+from tests.support import clock
 from tests.support.agents import AGENTS
 from tests.support.origin import Call, Origin, Step
 
@@ -136,9 +137,6 @@ SCENARIOS = {
     "50-turns": long_session,
     "another-date": fix,
 }
-# The variables of the recording, and the flags of the replay. These zones are 26 hours apart, so their dates
-# always differ. A faked clock would not reach Codex, which is linked statically.
-SHIFTS = {"another-date": ({"TZ": "Etc/GMT+12"}, ("--env", "TZ=Etc/GMT-14"))}
 
 
 def cases():
@@ -217,6 +215,16 @@ def record_scenario(user, agent, scenario, *flags, env=None):
     assert director.finished, result
     assert result.returncode == 0, result
     return project, result, origin
+
+
+def record_case(user, name, scenario):
+    """As `record_scenario`, and then the flags for its replays."""
+    if scenario != "another-date":
+        return *record_scenario(user, AGENTS[name], SCENARIOS[scenario]), ()
+    project, result, origin = record_scenario(user, AGENTS[name], fix, *clock.put_back(user))
+    told = origin.requests[-1].body.decode()
+    assert any(date in told for date in clock.spellings(clock.DAYS)), "the agent's clock was not moved"
+    return project, result, origin, (*clock.TODAY, "--env=TZ=Asia/Tokyo")
 
 
 def replay_report(user, project, *flags, run="last", env=None):

@@ -1,0 +1,8 @@
+// Has Codex's npm launcher start the binary through static.py.
+const processes = require("node:child_process");
+const { spawn } = processes;
+processes.spawn = (program, args, ...rest) =>
+  program.endsWith("/codex")
+    ? spawn("python3", [`${__dirname}/static.py`, program, ...args], ...rest)
+    : spawn(program, args, ...rest);
+require("node:module").syncBuiltinESMExports();
