@@ -1,7 +1,7 @@
 """What a model accepts, as far as its name tells. A later version is taken to be like the latest known."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
@@ -25,6 +25,9 @@ class Abilities:
     max_output_tokens: int | None = None
     sampling: bool = True
     forced_tools: bool = True
+    verbosity: bool = True
+    # Whether OpenAI serves it with tools on Chat Completions.
+    chat_tools: bool = True
     # The rest depends on the API as well.
     stop_sequences: int = 4
     system_entries: Literal["anywhere", "before_reply"] | None = None
@@ -32,6 +35,11 @@ class Abilities:
     images_in_results: bool = False
     error_flag: bool = False
     media_types: tuple[str, ...] = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
+
+
+_REASONER = Abilities(
+    "gpt", efforts=USUAL_EFFORTS, max_output_tokens=128000, sampling=False, verbosity=False, stop_sequences=0
+)
 
 
 def same_model(one: str, other: str) -> bool:
@@ -47,21 +55,29 @@ def abilities_of(model: str) -> Abilities:
     version = int(found[2]), int(found[3] or 0)
     if found[1] == "gemini-":
         return _gemini(version)
-    if found[1] == "o":
-        return Abilities(
-            "gpt", efforts=USUAL_EFFORTS, max_output_tokens=100000, sampling=False, stop_sequences=0
-        )
-    if version < (5, 0) or "-chat" in name:
-        cap = 32768 if version == (4, 1) else 16384 if "4o" in name or "-chat" in name else None
-        return Abilities("gpt", version, max_output_tokens=cap)
-    least = ("minimal",) if version == (5, 0) else ("none",) if version < (6, 0) else ()
-    most = ("xhigh",) if version >= (5, 2) else ()
-    efforts = (*least, *USUAL_EFFORTS, *most)
-    return Abilities("gpt", version, efforts, max_output_tokens=128000, sampling=False, stop_sequences=0)
+    can = _gpt(name, version) if found[1] == "gpt-" else replace(_REASONER, max_output_tokens=100000)
+    if "-pro" in name:
+        efforts = ("medium", "high", "xhigh") if can.version >= (5, 2) else ("high",)
+        return replace(can, efforts=efforts, chat_tools=False)
+    return can
 
 
 def level_of(budget: int) -> str:
     return next((level for level, tokens in BUDGETS.items() if budget <= tokens), "high")
+
+
+def _gpt(name: str, version: tuple[int, int]) -> Abilities:
+    if version < (5, 0) or "-chat" in name:
+        cap = 32768 if version == (4, 1) else 16384 if "4o" in name or "-chat" in name else None
+        return Abilities("gpt", version, max_output_tokens=cap, verbosity=False)
+    codex = "-codex" in name
+    always_reasons = codex or "-astra" in name or version > (6, 0)
+    least = () if always_reasons else ("minimal",) if version == (5, 0) else ("none",)
+    most = ("xhigh",) if version >= (5, 2) else ()
+    efforts = (*least, *USUAL_EFFORTS, *most)
+    return replace(
+        _REASONER, version=version, efforts=efforts, verbosity=not codex, chat_tools=not always_reasons
+    )
 
 
 def _claude(size: str | None, version: tuple[int, int]) -> Abilities:
@@ -71,7 +87,7 @@ def _claude(size: str | None, version: tuple[int, int]) -> Abilities:
         cap = 32000 if size == "opus" and version < (4, 5) else 64000
         return Abilities("claude", version, ("none", *USUAL_EFFORTS), budgeted=True, max_output_tokens=cap)
     largest = size in ("fable", "mythos")
-    always_thinks = largest or version >= (5, 5)
+    always_thinks = largest or (version >= (5, 5) and size != "haiku")
     most = ("xhigh", "max") if version >= (4, 7) else ("max",)
     return Abilities(
         "claude",

@@ -7,7 +7,17 @@ from typing import Any
 from orca_runner.dialects.conversation import Block, Reasoning, Reply, Text, ToolCall, Usage
 from orca_runner.dialects.wire import as_count, as_dict, error_message, parse_arguments
 
-_STATUSES = {"overloaded": 529, "rate_limit": 429, "invalid_": 400, "context_length": 400}
+# By a word in the error's type or code. An agent tries again after any 5xx, which helps with none of the 4xx.
+_STATUSES = {
+    "overloaded": 529,
+    "timeout": 504,
+    **dict.fromkeys(("rate_limit", "quota"), 429),
+    **dict.fromkeys(("invalid_", "context_length", "image", "policy", "residency"), 400),
+    "authentication": 401,
+    "billing": 402,
+    "permission": 403,
+    "not_found": 404,
+}
 
 
 @dataclass(frozen=True, slots=True)

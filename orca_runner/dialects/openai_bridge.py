@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from orca_runner.dialects.abilities import USUAL_EFFORTS, Abilities
-from orca_runner.dialects.bridge import Bridge
-from orca_runner.dialects.conversation import Block, Image, Opaque, Tool
+from orca_runner.dialects.bridge import Bridge, Conversation
+from orca_runner.dialects.conversation import Block, Image, Message, Opaque, Text, Tool
 from orca_runner.dialects.losses import Losses
 from orca_runner.dialects.options import Options
 from orca_runner.dialects.target import Target
@@ -46,6 +46,17 @@ def output_schema(form: Any) -> Wire | None:
         case {"type": "json_object"}:
             return {}
     return None
+
+
+def asking_for_json(conversation: Conversation, losses: Losses) -> list[Message]:
+    """Its messages. JSON without a schema is refused unless one has the word; `instructions` do not count."""
+    messages = list(conversation.messages)
+    said = (b.text for m in messages if m.role == "user" for b in m.blocks if isinstance(b, Text))
+    if conversation.options.output_schema == {} and not any("json" in text.lower() for text in said):
+        losses.note("setting", "JSON output asked for in words as well")
+        first = next(number for number, message in enumerate(messages) if message.role == "user")
+        messages[first] = Message("user", (*messages[first].blocks, Text("Answer in JSON.")))
+    return messages
 
 
 def plain_tool(tool: Tool, extra: Mapping[str, Any]) -> Tool:

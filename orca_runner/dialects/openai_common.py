@@ -48,6 +48,9 @@ def usage_from(wire: Any, input_field: str, output_field: str) -> Usage:
     details = as_dict(usage.get(f"{input_field}_details"))
     read, written = as_count(details.get("cached_tokens")), as_count(details.get("cache_write_tokens"))
     # OpenAI counts cached tokens as part of the input.
-    total = as_count(usage.get(input_field))
-    fresh = None if total is None else max(0, total - (read or 0) - (written or 0))
-    return Usage(fresh, as_count(usage.get(output_field)), read, written)
+    sent, output = as_count(usage.get(input_field)), as_count(usage.get(output_field))
+    fresh = None if sent is None else max(0, sent - (read or 0) - (written or 0))
+    if sent is not None and output is not None:
+        # xAI leaves reasoning out of the output, and has it in the total.
+        output = max(output, (as_count(usage.get("total_tokens")) or 0) - sent)
+    return Usage(fresh, output, read, written)

@@ -169,6 +169,9 @@ class Rewording(ReplyTranslator):
                     self._sequencer.grow(key, text)
                 case Failed():
                     yield from self._fail(event)
+                case Stopped("schema_enforcement_failed"):
+                    # Anthropic says to discard such a reply, and to run none of its calls.
+                    yield from self._fail(Failed("the model's reply does not fit its schema"))
             if isinstance(event, Opened | Restated | Grew | Counted):
                 yield from self._begin()
                 yield from self._sequencer.flush()

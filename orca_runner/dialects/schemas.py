@@ -9,14 +9,22 @@ _HOLDS_ONE = ("items", "additionalProperties", "not")
 _COMBINES = ("anyOf", "oneOf", "allOf")
 _HOLDS_NAMED = ("properties", "$defs", "definitions")
 _COUNTS = ("minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties")
-_LIMITS = (
-    *_COUNTS,
-    "minimum",
-    "maximum",
-    "exclusiveMinimum",
-    "exclusiveMaximum",
-    "multipleOf",
-    "uniqueItems",
+# All that Anthropic's SDK lets into a schema of structured output.
+_CLOSED_KEYWORDS = (
+    *("type", "title", "description", "enum", "const", "required", "$ref", "$defs", "definitions"),
+    *("properties", "additionalProperties", "items", "anyOf", "allOf"),
+)
+_CLOSED_FORMATS = (
+    "date-time",
+    "time",
+    "date",
+    "duration",
+    "email",
+    "hostname",
+    "uri",
+    "ipv4",
+    "ipv6",
+    "uuid",
 )
 
 
@@ -83,7 +91,9 @@ def _closed(schema: Wire) -> Wire:
         schema["anyOf"] = schema.pop("oneOf")
     if _has_type(schema, "object"):
         schema["additionalProperties"] = False
-    if limits := ", ".join(f"{name}: {spell(schema.pop(name))}" for name in _LIMITS if name in schema):
+    schema.pop("$schema", None)
+    kept = (*_CLOSED_KEYWORDS, "format") if schema.get("format") in _CLOSED_FORMATS else _CLOSED_KEYWORDS
+    if limits := ", ".join(f"{name}: {spell(schema.pop(name))}" for name in list(schema) if name not in kept):
         schema["description"] = f"{schema.get('description', '')} ({limits})".strip()
     return schema
 
@@ -96,6 +106,8 @@ def _from_openapi(schema: Wire) -> Wire:
     schema = camel(schema)
     schema.pop("propertyOrdering", None)
     nullable = schema.pop("nullable", False)
+    if schema.get("type") == "TYPE_UNSPECIFIED":
+        del schema["type"]
     if isinstance(kind := schema.get("type"), str):
         schema["type"] = [kind.lower(), "null"] if nullable else kind.lower()
     if "defs" in schema:

@@ -14,7 +14,7 @@ WRAPPER = "input"
 _UNPARSED = "unparsed_arguments"
 _TOOL_EXTRAS = ("strict", "input_examples", "output_schema", "response", "responseJsonSchema")
 # The provider holds the definitions of these, but it is the agent that runs them.
-_RUN_BY_AGENT = re.compile(r"bash|text_editor|computer|memory|(?:local_)?shell|apply_patch")
+_RUN_BY_AGENT = re.compile(r"bash|text_editor|computer|browser|memory|wait|(?:local_)?shell|apply_patch")
 
 
 class Toolbox:

@@ -7,6 +7,7 @@ from orca_runner.agents.route import Destination, Provider, Route
 from orca_runner.agents.upstream import Router
 from orca_runner.agents.variables import HEADERS
 from orca_runner.config.user import Gateway, find_gateway
+from orca_runner.dialects.abilities import abilities_of
 from orca_runner.dialects.registry import added, by_id
 from orca_runner.dialects.target import Target
 from orca_runner.errors import UsageError
@@ -74,7 +75,7 @@ class Resolver:
             url = self.router.setting(vendor.url_variables)
             route = self.router.route("openai", url[0] if url else vendor.url, {})
         own_api = route.api_root.startswith(f"{vendor.url}/") and bool(vendor.families)
-        target = Target(self._dialect(vendor, name, own_api), model, vendor.name if own_api else None)
+        target = Target(self._dialect(vendor, name, model, own_api), model, vendor.name if own_api else None)
         hint = f"set {vendor.key_variables[-1]} to a key for it"
         found = self._made(name, target, route, named or f"the API of {vendor.name}", hint)
         if vendor.provider and vendor.provider == by_id(self.dialect).provider:
@@ -92,12 +93,12 @@ class Resolver:
         key = self.router.value(variable) if variable else None
         return self._signed(found, key, headers, bearer=variable == "ANTHROPIC_AUTH_TOKEN")
 
-    def _dialect(self, vendor: Vendor, name: str, own_api: bool) -> str:
+    def _dialect(self, vendor: Vendor, name: str, model: str, own_api: bool) -> str:
         if vendor.provider != "openai":
             return vendor.dialect or vendor.provider or _CHAT
         if asked := {"openai-chat": _CHAT, _RESPONSES: _RESPONSES}.get(name.partition("/")[0].lower()):
             return asked
-        if self.dialect in (_CHAT, _RESPONSES):
+        if self.dialect == _RESPONSES or (self.dialect == _CHAT and abilities_of(model).chat_tools):
             return self.dialect
         # OpenAI serves some models on Responses alone, and most other servers lack it.
         return _RESPONSES if own_api else _CHAT

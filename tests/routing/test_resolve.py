@@ -57,6 +57,13 @@ def test_a_name_leads_to_its_vendor_with_that_vendors_key_alone(resolve, name, d
     assert [value.removeprefix("Bearer ") for value in found.headers.values()] == list(found.secrets) == keys
 
 
+def test_a_chat_agent_goes_to_responses_for_a_model_that_takes_tools_only_there(resolve):
+    models = ("gpt-5.4", "gpt-6-sol", "gpt-6-astra", "gpt-5.1-codex", "gpt-5-pro")
+    dialects = [resolve(model, dialect="openai").target.dialect for model in models]
+    assert dialects == ["openai"] * 2 + ["openai-responses"] * 3
+    assert resolve("gpt-5-pro", dialect="openai", openai="https://own.example").target.dialect == "openai"
+
+
 def test_a_named_upstream_comes_before_the_gateway_and_that_before_the_vendor(resolve):
     env = KEYS | GATEWAY
     gateway = resolve("openai/gpt-5", env)

@@ -19,7 +19,17 @@ from orca_runner.dialects.conversation import (
 )
 from orca_runner.dialects.dialect import Dialect, Fragment, StreamDecoder
 from orca_runner.dialects.events import Began, Counted, Grew, Opened, ReplyEvent, Signed, Stopped
-from orca_runner.dialects.wire import as_count, as_dict, as_list, as_text, content_blocks, nest, take
+from orca_runner.dialects.wire import (
+    Wire,
+    as_count,
+    as_dict,
+    as_list,
+    as_text,
+    content_blocks,
+    nest,
+    objects,
+    take,
+)
 
 if TYPE_CHECKING:
     from orca_runner.dialects.bridge import Bridge
@@ -75,10 +85,10 @@ class AnthropicMessages(Dialect):
         match as_dict(wire):
             case {"type": "tool_result", "tool_use_id": str(call_id), **rest}:
                 content = rest.pop("content", None)
-                is_error = take(rest, "is_error", bool) or False
-                blocks = content_blocks(content, _part)
+                is_error = take(rest, "is_error", bool) or rest.get("status") == "failed"
+                blocks = content_blocks(content, plain_part)
                 return ToolResult(call_id, blocks, is_error, isinstance(content, str), rest)
-        return _part(wire)
+        return plain_part(wire)
 
     def _tool(self, wire: Any) -> Tool:
         match as_dict(wire):
@@ -86,6 +96,8 @@ class AnthropicMessages(Dialect):
                 return Tool(name, take(rest, "description", str), schema, extra=rest)
             case {"name": str(name), **rest}:
                 return Tool(name, kind="builtin", extra=rest)
+            case {"type": str(kind)}:
+                return Tool(kind, kind="builtin", extra=wire)
         return Tool("", kind="builtin", extra={"tool": wire})
 
     def _whole_reply(self, data: dict[str, Any]) -> Iterator[ReplyEvent]:
@@ -93,8 +105,7 @@ class AnthropicMessages(Dialect):
             yield Began(model, as_text(data.get("id")))
         for index, block in enumerate(as_list(data.get("content"))):
             yield Opened(index, self._block(block))
-        usage = as_dict(data.get("usage"))
-        yield Counted(Usage(*(as_count(usage.get(name)) for name in _USAGE_FIELDS)))
+        yield Counted(_usage(as_dict(data.get("usage"))))
         if isinstance(reason := data.get("stop_reason"), str):
             yield Stopped(reason)
 
@@ -113,7 +124,18 @@ class AnthropicMessages(Dialect):
                 yield from self._whole_reply({**delta, "usage": data.get("usage")})
 
 
-def _part(wire: Any) -> Block:
+def _usage(counts: Wire) -> Usage:
+    # A compaction is charged for, and is in none of the other counts.
+    more = [step for step in objects(counts.get("iterations")) if step.get("type") == "compaction"]
+
+    def total(name: str) -> int | None:
+        count = as_count(counts.get(name))
+        return None if count is None else count + sum(as_count(step.get(name)) or 0 for step in more)
+
+    return Usage(*map(total, _USAGE_FIELDS))
+
+
+def plain_part(wire: Any) -> Block:
     """Any block but a tool result, so that decoding cannot nest without end."""
     match as_dict(wire):
         case {"type": "text", "text": str(text), **rest}:

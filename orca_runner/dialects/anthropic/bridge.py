@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from orca_runner.dialects.abilities import Abilities, level_of, same_model
-from orca_runner.dialects.anthropic import fitting
+from orca_runner.dialects.anthropic import fitting, plain_part
 from orca_runner.dialects.anthropic.writer import MessagesWriter
 from orca_runner.dialects.bridge import Bridge, Conversation, Ownership, query_of
 from orca_runner.dialects.conversation import (
@@ -20,12 +20,12 @@ from orca_runner.dialects.conversation import (
     ToolCall,
     ToolResult,
 )
-from orca_runner.dialects.losses import Losses
+from orca_runner.dialects.losses import Losses, Untranslatable
 from orca_runner.dialects.options import Options, fit_limit
 from orca_runner.dialects.schemas import closed_schema
 from orca_runner.dialects.target import Target
 from orca_runner.dialects.toolbox import object_of
-from orca_runner.dialects.wire import Wire, as_dict, as_text, objects, present, pull, put
+from orca_runner.dialects.wire import Wire, as_dict, as_list, as_text, objects, present, pull, put
 
 _VERSION = "2023-06-01"
 _BILLING_LINE = "x-anthropic-billing-header:"
@@ -61,7 +61,7 @@ class MessagesBridge(Bridge):
         thinking = as_dict(pull(rest, "thinking", dict))
         effort = pull(rest, "output_config.effort", str)
         match thinking:
-            case {"type": "disabled"}:
+            case {"type": "disabled" | "between_tools"}:
                 effort = "none"
             case {"budget_tokens": int(budget)}:
                 effort = effort or level_of(budget)
@@ -85,6 +85,10 @@ class MessagesBridge(Bridge):
         )
 
     def read(self, request: Request, losses: Losses) -> Conversation:
+        if as_dict(request.settings.get("thread")).get("previous_message_id"):
+            raise Untranslatable("the request continues a `thread`, which needs the provider's own storage")
+        if request.settings.get("compaction"):
+            raise Untranslatable("the request asks for a `compaction` block, which only its provider makes")
         options = self.read_options(request.settings, losses)
         # By name: whether the history has made a tool available, or withdrawn it.
         changes: dict[str, bool] = {}
@@ -197,8 +201,17 @@ def _reworded(block: Block, changes: dict[str, bool], tools: list[Tool]) -> Iter
             yield replace(block, content=tuple(content))
         case Opaque({"type": "document", "source": {"media_type": "application/pdf", "data": str(data)}}):
             yield Image(data, PDF)
-        case Opaque({"type": "document", "source": {"type": "text", "data": str(text)}}):
+        case Opaque({"type": "document", "source": {"data": str(text)} | {"content": str(text)}}):
             yield Text(text)
+        case Opaque({"type": "document", "source": {"content": list(parts)}}):
+            yield from map(plain_part, parts)
+        case Opaque({"type": "search_result", "title": title, "source": source, "content": list(parts)}):
+            yield from (Text(f"{title} ({source})"), *map(plain_part, parts))
+        case Opaque({"type": "compaction"} as summary):
+            # It stands for the history before it, which the agent need not send again.
+            yield Text(as_text(summary.get("content")))
+            for each in as_list(summary.get("tool_changes")):
+                yield from _reworded(Opaque(each), changes, tools)
         case Opaque(value) if change := fitting.tool_change(value):
             changes[change.name] = change.available
             if about := change.definition:

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from orca_runner.dialects.abilities import BUDGETS, Abilities
+from orca_runner.dialects.abilities import BUDGETS, USUAL_EFFORTS, Abilities
 from orca_runner.dialects.history import reminder
 from orca_runner.dialects.losses import Losses
 from orca_runner.dialects.options import Options
@@ -84,7 +84,12 @@ def fit_to_claude(wire: Wire, options: Options, can: Abilities, losses: Losses) 
         choice["type"] = "auto"
         choice.pop("name", None)
     thinking = as_dict(wire.get("thinking"))
-    taken = {"disabled": "none" in can.efforts, "enabled": bool(can.efforts) and can.version < (4, 7)}
+    taken = {
+        "disabled": "none" in can.efforts,
+        "enabled": bool(can.efforts) and can.version < (4, 7),
+        # One model's own word for `disabled`.
+        "between_tools": False,
+    }
     if thinking and not taken.get(as_text(thinking.get("type")), bool(can.efforts) and not can.budgeted):
         put_effort(wire, options.effort, can)
         if fitted := as_dict(wire.get("thinking")):
@@ -96,8 +101,11 @@ def fit_to_claude(wire: Wire, options: Options, can: Abilities, losses: Losses) 
         if can.budgeted or not can.efforts:
             losses.note("effort", "the level left out, as the model takes none")
             put(wire, "output_config.effort", None)
+        elif options.effort == "none" and effort not in USUAL_EFFORTS:
+            losses.note("effort", f"{effort} became high, as thinking is off")
+            put(wire, "output_config.effort", "high")
         elif effort not in can.efforts:
-            put(wire, "output_config.effort", options.effort if options.effort != "none" else None)
+            put(wire, "output_config.effort", options.effort)
     settle_thinking(wire, losses)
     settle_sampling(wire, losses)
 

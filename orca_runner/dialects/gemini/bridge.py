@@ -46,7 +46,7 @@ class GeminiBridge(Bridge):
         "stop": "generationConfig.stopSequences",
     }
     call_id = r"[\w-]{1,128}"
-    tool_name = r"[A-Za-z_][\w.:-]{0,63}"
+    tool_name = r"[A-Za-z_][\w.:-]{0,127}"
 
     def abilities(self, target: Target) -> Abilities:
         can = super().abilities(target)

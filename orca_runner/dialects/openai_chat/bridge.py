@@ -22,6 +22,7 @@ from orca_runner.dialects.losses import Losses, Untranslatable
 from orca_runner.dialects.openai_bridge import (
     CHOICES,
     OpenAIBridge,
+    asking_for_json,
     output_schema,
     plain_block,
     plain_tool,
@@ -90,7 +91,9 @@ class ChatBridge(OpenAIBridge):
         options = drop_unsafe_limit(conversation.options, can, losses)
         wire: Wire = {
             "model": target.model,
-            "messages": [entry for message in conversation.messages for entry in _entries(message)],
+            "messages": [
+                entry for message in asking_for_json(conversation, losses) for entry in _entries(message)
+            ],
         }
         functions = [
             present(name=t.name, description=t.description, parameters=t.schema) for t in conversation.tools
@@ -129,6 +132,8 @@ class ChatBridge(OpenAIBridge):
         if _NEW_LIMIT in wire:
             wire.pop("max_tokens", None)
             wire[_NEW_LIMIT] = options.max_tokens
+        if not can.verbosity:
+            losses.note("setting", "verbosity left out", wire.pop("verbosity", None) is not None)
         if "reasoning_effort" in wire and can.family:
             put(wire, "reasoning_effort", options.effort)
         if options.tool_choice == "auto":

@@ -24,6 +24,7 @@ from orca_runner.dialects.losses import Losses, Untranslatable
 from orca_runner.dialects.openai_bridge import (
     CHOICES,
     OpenAIBridge,
+    asking_for_json,
     output_schema,
     plain_block,
     plain_tool,
@@ -102,10 +103,15 @@ class ResponsesBridge(OpenAIBridge):
         losses.note(
             "deferred-tool", "offered like any other", sum(bool(t.extra.get("defer_loading")) for t in tools)
         )
-        return Conversation(messages, tools, self.read_options(request.settings, losses))
+        options = self.read_options(request.settings, losses)
+        for block in (block for message in request.messages for block in message.blocks):
+            match block:
+                case Opaque({"type": "configuration_update", "reasoning": {"effort": str(effort)}}):
+                    options = replace(options, effort=effort)
+        return Conversation(messages, tools, options)
 
     def write(self, conversation: Conversation, target: Target, stream: bool, losses: Losses) -> Wire:
-        can, messages = self.abilities(target), list(conversation.messages)
+        can, messages = self.abilities(target), asking_for_json(conversation, losses)
         options = drop_unsafe_limit(conversation.options, can, losses)
         if options.max_tokens is not None and options.max_tokens < _LEAST_LIMIT:
             losses.note("token-limit", f"raised from {options.max_tokens} to {_LEAST_LIMIT}")
@@ -161,6 +167,8 @@ class ResponsesBridge(OpenAIBridge):
         options = self.refit(wire, request.settings, can, losses)
         if options.tool_choice == "auto":
             wire["tool_choice"] = "auto"
+        if not can.verbosity:
+            losses.note("setting", "text.verbosity left out", pull(wire, "text.verbosity", str) is not None)
         if can.efforts:
             put(wire, "reasoning.effort", options.effort)
             included = as_list(wire.get("include"))
@@ -168,8 +176,7 @@ class ResponsesBridge(OpenAIBridge):
                 # Otherwise the agent would send back reasoning by an id that the API has not kept.
                 wire["include"] = [*included, _ENCRYPTED]
         elif can.family:
-            for path in ("reasoning", "text.verbosity"):
-                losses.note("setting", f"{path} left out", pull(wire, path, object) is not None)
+            losses.note("setting", "reasoning left out", wire.pop("reasoning", None) is not None)
             put(
                 wire, "include", [name for name in as_list(wire.get("include")) if name != _ENCRYPTED] or None
             )
@@ -206,6 +213,8 @@ def _tools(request: Request) -> Iterator[tuple[str, Tool]]:
 def _reworded(block: Block) -> Iterator[Block]:
     match block:
         case Opaque({"type": "additional_tools"}):
+            return
+        case Opaque({"type": "configuration_update", "reasoning": _, **rest}) if not rest:
             return
         case Opaque({"type": "compaction"}):
             raise Untranslatable("the history was compacted into a form that only its provider can read")
