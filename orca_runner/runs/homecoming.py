@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from orca_runner.errors import UsageError
+from orca_runner.locks import take
 from orca_runner.runs.caller import Caller
 from orca_runner.runs.recipe import RECIPE_FILE, read_recipe
 from orca_runner.trace.reader import Trace
@@ -12,10 +14,18 @@ from orca_runner.trace.restore import Restorer
 from orca_runner.trace.vault import user_key
 from orca_runner.views.files import span
 from orca_runner.workspace.apply import Applied, apply
-from orca_runner.workspace.pending import waiting
+from orca_runner.workspace.pending import settled, waiting
 
 
 def apply_run(caller: Caller, run_dir: Path, *, dry_run: bool = False, skip: Sequence[str] = ()) -> Applied:
+    with ExitStack() as stack:
+        # Its edits may wait though its folder is gone.
+        take(stack, run_dir, shared=True)
+        stack.enter_context(settled(caller.host, caller.root, shared=dry_run))
+        return _apply_run(caller, run_dir, dry_run, skip)
+
+
+def _apply_run(caller: Caller, run_dir: Path, dry_run: bool, skip: Sequence[str]) -> Applied:
     root, host = caller.root, caller.host
     skip = [os.path.relpath(caller.cwd / path, root) for path in skip]
     if run_dir.name in waiting(host, root):

@@ -14,13 +14,16 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orca_runner.errors import OrcaError, SandboxError, SandboxLost
+from orca_runner.errors import OrcaError, SandboxError, SandboxLost, TraceError, WorkspaceError
 from orca_runner.files import private_dir, remove_tree, write_atomic
 from orca_runner.host import Host
+from orca_runner.locks import take
 from orca_runner.plain import from_plain, to_plain
 from orca_runner.reporter import Reporter
+from orca_runner.room import full_disk
 from orca_runner.runs.link import linked
 from orca_runner.runs.scratch import live_dir
+from orca_runner.runtimes import layers
 from orca_runner.runtimes.base import Runtime, Site
 from orca_runner.runtimes.choice import choose_runtime
 from orca_runner.runtimes.engine import ENGINE_VARIABLES
@@ -29,9 +32,12 @@ from orca_runner.runtimes.interpreter import module_command, module_env
 from orca_runner.runtimes.unboxed import Unboxed
 from orca_runner.sidecar.job import Ending, Job
 from orca_runner.sidecar.lifeline import SIDECAR_LOCK
+from orca_runner.trace.format import MANIFEST
 from orca_runner.trace.vault import user_key
+from orca_runner.workspace.pending import EDITS_FILE
 
 _REMAINS = "remains.json"
+_CUT_OFF = Ending(error="the run was cut off")
 # A sidecar whose lifeline broke is sealing a run. One that takes longer than this is stuck.
 _SIDECAR_PATIENCE_S = 60
 _HOST_VARIABLES = ("HOME", "PATH", "XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_STATE_HOME")
@@ -71,16 +77,32 @@ def live_run(host: Host, reporter: Reporter, runtime: Runtime, run_dir: Path | N
     """Guard a new, empty run folder; without one, the run is written to scratch and thrown away."""
     name = run_dir.name if run_dir else f"run_{os.urandom(6).hex()}"
     with ExitStack() as stack:
-        # Locked before it has its name, or another command could take it for abandoned.
-        scratch = private_dir(private_dir(live_dir(host)).resolve() / f".{name}")
-        lock = os.open(scratch, os.O_RDONLY)
-        stack.callback(os.close, lock)
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        (scratch / SIDECAR_LOCK).touch()
-        scratch = scratch.rename(scratch.with_name(name))
+        scratch = private_dir(live_dir(host)).resolve() / name
         stack.enter_context(_undertaker(host, scratch))
+        # Until it is locked, another command may take it for abandoned and remove it.
+        while not take(stack, private_dir(scratch)):
+            pass
         stack.callback(wind_up, host, reporter, scratch, runtime)
+        stack.enter_context(_naming_a_full_disk(reporter, run_dir or scratch, host.state_dir, host.cache_dir))
+        (scratch / SIDECAR_LOCK).touch()
         yield LiveRun(host, runtime, scratch, run_dir or private_dir(scratch / name))
+
+
+@contextmanager
+def _naming_a_full_disk(reporter: Reporter, *folders: Path) -> Iterator[None]:
+    """Looks before the run is wound up, which makes room again."""
+    hint = "make room there, as with `orca gc --caches`"
+    try:
+        yield
+    except (OrcaError, OSError) as error:
+        if not (full := full_disk(*folders)):
+            raise
+        said = error.message if isinstance(error, OrcaError) else str(error)
+        kind = type(error) if type(error) in (TraceError, WorkspaceError) else SandboxError
+        raise kind(f"the disk of {full} is full: {said}", hint) from error
+    if full := full_disk(*folders):
+        reason = "the disk is full, so the agent's own writes may have failed"
+        reporter.log("warn", "disk.full", path=full, reason=reason, hint=hint)
 
 
 @contextmanager
@@ -119,31 +141,47 @@ def wind_up(host: Host, reporter: Reporter, scratch: Path, runtime: Runtime | No
                 runtime = runtime or (Unboxed() if remains.runtime == Unboxed.name else None)
                 runtime = runtime or choose_runtime(engine_host, required=remains.runtime)
                 _await_sidecar(scratch)
-                # What a lost pod had is gone with it.
-                with suppress(SandboxLost):
-                    if started and uncollected(remains.site).exists():
-                        # Leaving fetches what the far side has.
-                        with linked(runtime, remains.site, uplink=False):
-                            pass
-                    if started and remains.job.files.pending_dir and _is_open(remains.run_dir):
-                        _seal(host, runtime, remains.site, remains.job)
-                        reporter.log("warn", "run.recovered", run=remains.run_dir.name)
+                if started and _recover(host, runtime, remains.site, remains.job):
+                    reporter.log("warn", "run.recovered", run=remains.run_dir.name)
                 runtime.sweep(remains.site)
-                if (
-                    (pending := remains.job.files.pending_dir)
-                    and pending.exists()
-                    and not any(pending.iterdir())
-                ):
-                    pending.rmdir()
-            if not (started and (remains.run_dir / "manifest.json").exists()):
+                if (pending := remains.job.files.pending_dir) and not (pending / EDITS_FILE).exists():
+                    remove_tree(pending)
+            if not (started and (remains.run_dir / MANIFEST).exists()):
                 remove_tree(remains.run_dir)
+            # First, since half a scratch folder would be read as a run that never started.
+            (scratch / _REMAINS).unlink()
         remove_tree(scratch)
     except (OrcaError, OSError) as error:
-        reporter.log("warn", "run.unrecovered", run=scratch.name, reason=str(error), kept=scratch)
+        # Only the agent needed these, and the next try may be long in coming.
+        with suppress(OSError):
+            layers.release(scratch)
+        hint = "the next command tries again"
+        reporter.log("warn", "run.unrecovered", run=scratch.name, reason=str(error), kept=scratch, hint=hint)
+
+
+def _recover(host: Host, runtime: Runtime, site: Site, job: Job) -> bool:
+    """Whether the run had yet to be sealed."""
+    # What a lost pod had is gone with it.
+    with suppress(SandboxLost):
+        if uncollected(site).exists():
+            # Leaving fetches what the far side has.
+            with linked(runtime, site, uplink=False):
+                pass
+        if job.files.pending_dir and _is_open(job.run_dir):
+            _seal(host, runtime, site, job)
+            return True
+    if job.run_dir.parent == site.scratch or not _is_open(job.run_dir):
+        return False
+    from orca_runner.sidecar.runlog import RunLog
+
+    # There are no edits to keep, so it takes no sidecar.
+    log = RunLog.resume(replace(job, vault_key=user_key(host.config_dir)))
+    log.end(_CUT_OFF, None, 0, False)
+    return True
 
 
 def _is_open(run_dir: Path) -> bool:
-    manifest = run_dir / "manifest.json"
+    manifest = run_dir / MANIFEST
     return manifest.exists() and "integrity" not in json.loads(manifest.read_bytes())
 
 
@@ -164,7 +202,7 @@ def _seal(host: Host, runtime: Runtime, site: Site, job: Job) -> None:
         job = replace(
             job, files=replace(job.files, view=link.sandbox.view), vault_key=user_key(host.config_dir)
         )
-        link.order("recover", [job, Ending(error="the run was cut off")])
+        link.order("recover", [job, _CUT_OFF])
         kind, value = link.news.get()
         if kind != "outcome":
             raise link.failure(kind, value)

@@ -39,6 +39,8 @@ class RunLog:
         log = cls(job, TraceWriter.resume(job.run_dir, vault_key=job.vault_key, secrets=_secrets(job)))
         for event in Trace.open(job.run_dir).events():
             log._recall(event)
+        if log.writer.events == 0:
+            log.start({})
         return log
 
     @property

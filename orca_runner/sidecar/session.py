@@ -159,8 +159,6 @@ class Session:
 def recover(job: Job, ending: Ending) -> Outcome:
     """Seal a recording that has a manifest but no seal, keeping the agent's edits."""
     log = RunLog.resume(job)
-    if log.writer.events == 0:
-        log.start({})
     try:
         with _snapshotter(job) as snapshotter:
             _, changed, pending = log.final_snapshot(snapshotter)

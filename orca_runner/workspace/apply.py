@@ -10,6 +10,7 @@ from pathlib import Path
 from orca_runner.errors import WorkspaceError
 from orca_runner.files import private_dir, write_atomic
 from orca_runner.host import Host
+from orca_runner.room import full_disk
 from orca_runner.workspace import layout, merging, pending
 from orca_runner.workspace.commits import Offered, offer
 from orca_runner.workspace.edits import Edit, Edits, Side, edit_of, protected_paths
@@ -19,7 +20,7 @@ from orca_runner.workspace.nofollow import open_root
 from orca_runner.workspace.paths import shown
 from orca_runner.workspace.root import check_root
 from orca_runner.workspace.shadow import Shadow, init_git_dir
-from orca_runner.workspace.staging import carry_out
+from orca_runner.workspace.staging import carry_out, tidy_up
 from orca_runner.workspace.start import Start
 
 # What a shell, an editor, git, an installer, an agent or CI runs or obeys without being asked to.
@@ -91,6 +92,7 @@ def apply(
     """From the pending folder if there is one, else from the run's first and last tree.
 
     Edits at or below the paths in `skip` are set aside, which is the way past a conflict.
+    The caller holds `pending.settled`.
     """
     check_root(root, host.home)
     folder = pending.pending_dir(host, root, run_id)
@@ -107,6 +109,10 @@ def apply(
                 carry_out(top, plan.steps, read)
     except OSError as error:
         raise WorkspaceError(f"nothing was applied: {error}", "put that right, and apply again") from error
+    if not dry_run:
+        left_out = {edit.path for edit, _ in plan.skipped}
+        with open_root(root) as top:
+            tidy_up(top, [edit.path for edit in edits.edits if not edit.new and edit.path not in left_out])
 
     skipped = [*_problems(plan.skipped)]
     skipped += [Problem(shown(path), "too large to keep, or unreadable") for path in edits.not_kept]
@@ -116,6 +122,11 @@ def apply(
         try:
             refs += offer(root, host, run_id, commits, objects, edits.protected, dry_run=dry_run)
         except GitError as error:
+            if not dry_run and full_disk(root / os.fsdecode(commits.path) / ".git"):
+                raise WorkspaceError(
+                    f"the files were applied, but not the commits: the disk of {root} is full",
+                    "make room there, and apply again",
+                ) from error
             skipped.append(Problem(shown(os.path.join(commits.path, b".git")), f"commits: {error.message}"))
             if not dry_run:
                 _set_aside_commits(commits.tips, objects, aside / f"commits-{number}.git")

@@ -58,6 +58,10 @@ def offer(
         pack = with_agents("pack-objects", "-q", "--revs", "--stdout", stdin=wanted)
         # This hashes and checks every object, and no longer sees the agent's folder.
         git.run("unpack-objects", "-q", "--strict", stdin=pack)
+        # Git refuses a ref whose lock a killed `apply` has left. Nothing else writes these refs.
+        refs = os.fsdecode(git.run("rev-parse", "--git-path", "refs/orca").removesuffix(b"\n"))
+        for lock in (folder / refs).glob(f"{run_id}*.lock"):
+            lock.unlink(missing_ok=True)
         updates = "".join(f"update {one.ref} {one.commit}\n" for one in offered.values())
         git.run("update-ref", "--stdin", stdin=updates.encode())
     return list(offered.values())

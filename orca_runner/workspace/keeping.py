@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from orca_runner.files import private_dir, remove_tree
+from orca_runner.room import for_want_of_room
 from orca_runner.workspace import layout, nofollow
 from orca_runner.workspace.carrying import EARLIER, on_top_of_earlier
 from orca_runner.workspace.edits import Commits, Edit, Edits, Side, edit_of, protected_paths
@@ -37,6 +38,9 @@ def keep(
     shadow: Shadow,
 ) -> bool:
     """Returns whether there was anything to keep."""
+    # A sidecar was killed after this step. Doing it again would put whole edits at risk.
+    if (folder / EDITS_FILE).exists():
+        return True
     with nofollow.open_root(private_dir(folder)) as fd:
         for name in nofollow.list_names(fd):
             if name != EARLIER.encode():
@@ -63,7 +67,10 @@ def keep(
                 for found, side in extras.copy(path).items():
                     base = edits[found].base if found in edits else None
                     edits[found] = Edit(found, base, side, ignored)
-            except OSError:
+            except OSError as error:
+                # The view stays until there is room for it.
+                if for_want_of_room(error):
+                    raise
                 kept.not_kept.append(path)
         edits = on_top_of_earlier(folder, edits)
         # What could not be read was not deleted.

@@ -1,10 +1,14 @@
 """Where an agent's edits wait for `orca apply`: outside the project, so that `git clean` leaves them."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from orca_runner.errors import UsageError
+from orca_runner.files import private_dir
 from orca_runner.host import Host
+from orca_runner.locks import locked
 from orca_runner.workspace.nofollow import open_root, remove
 from orca_runner.workspace.root import project_key
 
@@ -28,16 +32,31 @@ def set_aside_dir(host: Host, root: Path, run_id: str) -> Path:
 
 def waiting(host: Host, root: Path) -> list[str]:
     """The runs whose edits wait, newest first."""
-    files = _project_dir(host, root).glob(f"*/{EDITS_FILE}")
-    return [file.parent.name for file in sorted(files, key=lambda file: -file.stat().st_mtime_ns)]
+    times = {}
+    for file in _project_dir(host, root).glob(f"*/{EDITS_FILE}"):
+        with suppress(FileNotFoundError):
+            times[file.parent.name] = file.stat().st_mtime_ns
+    return sorted(times, key=lambda run_id: -times[run_id])
+
+
+@contextmanager
+def settled(host: Host, root: Path, *, shared: bool = False) -> Iterator[None]:
+    """No other command applies or discards edits meanwhile. Those that only read the checkout share it."""
+    with locked(private_dir(_project_dir(host, root)), shared=shared):
+        yield
 
 
 def discard(host: Host, root: Path, run_id: str) -> None:
     folder = pending_dir(host, root, run_id)
-    if folder.exists():
-        (folder / EDITS_FILE).unlink(missing_ok=True)
-        with open_root(folder.parent) as fd:
-            remove(fd, os.fsencode(run_id))
+    (folder / EDITS_FILE).unlink(missing_ok=True)
+    # Another command may be at the same work.
+    with suppress(FileNotFoundError), open_root(folder.parent) as fd:
+        remove(fd, os.fsencode(run_id))
+
+
+def unfinished(host: Host, root: Path) -> list[str]:
+    """The runs whose folder is being filled, or was half discarded."""
+    return [one.name for one in _project_dir(host, root).glob("run_*") if not (one / EDITS_FILE).exists()]
 
 
 def _project_dir(host: Host, root: Path) -> Path:

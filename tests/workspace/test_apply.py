@@ -168,7 +168,7 @@ def test_a_killed_apply_is_finished_by_the_next(project, renames):
             os._exit(0)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 9
     assert bring_home(run).already_there == renames
-    shutil.rmtree(*project.root.glob(".orca-apply-*"))
+    assert not list(project.root.glob(".orca-apply-*"))
     assert tree_id(project.root) == run.final.tree
 
 
