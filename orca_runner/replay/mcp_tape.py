@@ -1,10 +1,11 @@
 """What MCP servers said in a recording, found again by what the agent says. No I/O."""
 
+import json
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-import orjson
+from orca_runner.trace import jsontext
 
 Kind = Literal["request", "response", "notification", "closed"]
 # These name the client and its version, which is no part of the question.
@@ -37,9 +38,12 @@ class Message:
         )
 
     @property
-    def key(self) -> bytes:
+    def key(self) -> str:
         params = {} if self.method in _GREETINGS else {k: v for k, v in self.params.items() if k != "_meta"}
-        return orjson.dumps([self.method, params], option=orjson.OPT_SORT_KEYS)
+        return json.dumps([self.method, params], sort_keys=True)
+
+    def cancels(self, request: "Message") -> bool:
+        return self.method == "notifications/cancelled" and self.params.get("requestId") == request.id
 
 
 # No message: a stdio server ended while the agent still wanted it.
@@ -49,7 +53,7 @@ CLOSED = Message(b"", "closed", None, None, {}, failed=True)
 def parse(line: bytes) -> Message | None:
     """None for anything but one JSON-RPC message."""
     try:
-        data = orjson.loads(line)
+        data = jsontext.loads(line)
     except ValueError:
         return None
     if not isinstance(data, dict) or not isinstance(id := data.get("id"), str | int | None):
@@ -64,7 +68,7 @@ def parse(line: bytes) -> Message | None:
 
 
 def answer(to: Message, **outcome: object) -> Message:
-    line = orjson.dumps({"jsonrpc": "2.0", "id": to.id, **outcome})
+    line = jsontext.dumps({"jsonrpc": "2.0", "id": to.id, **outcome})
     return Message(line, "response", None, to.id, {}, "error" in outcome)
 
 
@@ -130,7 +134,7 @@ def _readdressed(reply: Message, recorded: Message, live: Message) -> Message:
     """With the ids of this run. Where they are the recorded ones, it is sent byte for byte."""
     if reply.kind == "closed":
         return reply
-    data = orjson.loads(reply.line)
+    data = jsontext.loads(reply.line)
     if reply.kind == "response" and reply.id != live.id:
         data["id"] = live.id
     elif _LISTENING in reply.meta and reply.meta[_LISTENING] == recorded.id != live.id:
@@ -139,4 +143,4 @@ def _readdressed(reply: Message, recorded: Message, live: Message) -> Message:
         data["params"]["progressToken"] = token
     else:
         return reply
-    return replace(parse(orjson.dumps(data)) or reply, status=reply.status)
+    return replace(parse(jsontext.dumps(data)) or reply, status=reply.status)

@@ -73,8 +73,8 @@ class McpHub:
 class McpSession:
     def __init__(self, hub: McpHub, server: str) -> None:
         self._hub, self.server = hub, server
-        # The agent's requests that have no response yet, by id: the seq, the method and when.
-        self._open: dict[object, tuple[int, str | None, float]] = {}
+        # The agent's requests that have no response yet, by seq, and when each was made.
+        self._open: dict[int, tuple[Message, float]] = {}
         self._latest = -1
         # Requests from the tape that the agent has yet to answer.
         self._awaited: dict[object, asyncio.Future[None]] = {}
@@ -82,25 +82,40 @@ class McpSession:
 
     async def heard(self, message: Message) -> int:
         """From the agent. Gives its seq, once it is on disk."""
-        seq = await self._write("mcp.request", message, {"method": message.method}, None)
+        seq = await self._write("mcp.request", message, {"method": message.method}, -1)
         if message.kind == "request":
-            self._open[message.id] = seq, message.method, time.monotonic()
+            self._open[seq] = message, time.monotonic()
+        elif message.kind == "notification":
+            # The agent ignores a response that comes after this, so a replay must not send it in time.
+            self._open = {at: entry for at, entry in self._open.items() if not message.cancels(entry[0])}
         if message.kind != "response":
             self._latest = seq
         return seq
 
     async def told(self, message: Message, cause: int | None = None) -> None:
-        """From the server. Without `cause`, it is put down to what the agent asked last."""
+        """From the server. `cause` is the request whose HTTP response it came in."""
         attrs: dict[str, object] = {"method": message.method, "status": message.status}
-        if message.kind == "response" and message.id in self._open:
-            cause, attrs["method"], since = self._open.pop(message.id)
+        cause = self._cause_of(message) if cause is None else cause
+        if message.kind == "response" and cause in self._open:
+            asked, since = self._open.pop(cause)
+            attrs["method"], attrs["is_error"] = asked.method, message.failed or None
             attrs["duration_ms"] = round((time.monotonic() - since) * 1000)
-            attrs["is_error"] = message.failed or None
-        elif cause is None and message.kind != "response":
-            listening = (message.method or "").startswith("notifications/subscriptions/")
-            waiting = [seq for seq, method, _ in self._open.values() if (method == _LISTEN) == listening]
-            cause = max(waiting, default=self._latest)
+        elif message.kind == "response":
+            cause = -1
         await self._write("mcp.response", message, attrs, cause)
+
+    def _cause_of(self, message: Message) -> int:
+        """The request that it names, by id or by progress token, or else the one that was made last."""
+        waiting = {seq: asked for seq, (asked, _) in self._open.items()}
+        if message.kind == "response":
+            return max((seq for seq, asked in waiting.items() if asked.id == message.id), default=-1)
+        if (token := message.params.get("progressToken")) is not None:
+            return max(
+                (seq for seq in waiting if waiting[seq].meta.get("progressToken") == token), default=-1
+            )
+        listening = (message.method or "").startswith("notifications/subscriptions/")
+        alike = (seq for seq, asked in waiting.items() if (asked.method == _LISTEN) == listening)
+        return max(alike, default=self._latest)
 
     def is_for_tape(self, message: Message) -> bool:
         return self._hub.on_tape() or (message.kind == "response" and message.id in self._awaited)
@@ -130,10 +145,10 @@ class McpSession:
             await self.told(reply, seq)
             yield reply
             # The server asked the agent something, perhaps for a model's answer, and went on only after it.
-            if reply.kind == "request":
+            if reply.kind == "request" and not any(later.cancels(reply) for later in replies):
                 await answered
 
-    async def _write(self, kind: str, message: Message, attrs: dict[str, object], cause: int | None) -> int:
+    async def _write(self, kind: str, message: Message, attrs: dict[str, object], cause: int) -> int:
         if not self._hub.keeps:
             return -1
         named = message.params.get("name") if message.kind == "request" else None
@@ -147,7 +162,7 @@ class McpSession:
                 turn=writer.turn,
                 attrs={name: value for name, value in attrs.items() if value is not None},
                 payload=Body(message.line, "reply") if message.line else None,
-                causes=[] if cause is None or cause < 0 else [cause],
+                causes=[] if cause < 0 else [cause],
                 at=now,
             )
 
