@@ -5,7 +5,8 @@ import base64
 import os
 import socket
 import ssl
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property
 from typing import Protocol
@@ -22,6 +23,8 @@ from orca_runner.sidecar.policy import Refusal
 
 # For the lookup, the connection and the handshake. After those, an origin may take as long as it likes.
 CONNECT_TIMEOUT_S = 15.0
+# A dead connection fails within a round trip. After longer, the origin may have been at work on the request.
+_STALE_S = 3.0
 
 
 class Network(Protocol):
@@ -72,6 +75,7 @@ class Dialer:
         # Not the loop's own pool, which would be waited for at the end however long a lookup hangs.
         self._threads = ThreadPoolExecutor(4, "resolve")
         self._clients: dict[bool, aiohttp.ClientSession] = {}
+        self._dialled = 0
 
     @cached_property
     def tls(self) -> ssl.SSLContext | bool:
@@ -100,6 +104,16 @@ class Dialer:
                 requote_redirect_url=False,
             )
         return self._clients[guarded]
+
+    async def request(self, send: Callable[[], Awaitable[aiohttp.ClientResponse]]) -> aiohttp.ClientResponse:
+        """Sends again if a connection that we had kept open was dead: the agent knows nothing of those."""
+        while True:
+            dialled, began = self._dialled, time.monotonic()
+            try:
+                return await send()
+            except aiohttp.ClientError as error:
+                if not broke_off(error) or self._dialled != dialled or time.monotonic() - began > _STALE_S:
+                    raise
 
     async def connect(self, place: Place) -> socket.socket:
         """A plain connection. Raises `OSError` or `PrivateAddress`."""
@@ -141,6 +155,7 @@ class Dialer:
         return _Resolver(self._network, self._threads, self.plan.live if guarded else None)
 
     def _socket(self, family: int) -> socket.socket:
+        self._dialled += 1
         lent = self._network.socket(family)
         # With no read timeout, only this notices a peer that has vanished.
         lent.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -177,8 +192,22 @@ async def _ask_proxy(connection: socket.socket, proxy: URL, place: Place) -> Non
         raise OSError("the proxy refused")
 
 
-async def pieces(content: aiohttp.StreamReader) -> AsyncIterator[bytes]:
+async def pieces(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
     """A response's body as it comes. Raises `HungUp` where it breaks off."""
+    content = response.content
+
+    def end(_: object = None) -> None:
+        # At bad chunking aiohttp closes the connection, but leaves the body's reader waiting for ever.
+        if not content.is_eof():
+            content.set_exception(ConnectionResetError())
+
+    protocol = response.connection.protocol if response.connection else None
+    if closed := None if protocol is None else protocol.closed:
+        closed.remove_done_callback(_heard)
+        closed.add_done_callback(_heard)
+        closed.add_done_callback(end)
+    else:
+        end()
     try:
         async for chunk in content.iter_any():
             yield chunk
@@ -186,6 +215,21 @@ async def pieces(content: aiohttp.StreamReader) -> AsyncIterator[bytes]:
         # Once the connection has broken, aiohttp's public reads withhold what arrived before it did.
         yield content._read_nowait(-1)
         raise HungUp from error
+    finally:
+        if closed:
+            closed.remove_done_callback(end)
+
+
+def _heard(closed: asyncio.Future[None]) -> None:
+    """Or asyncio would print the error of a connection that was reset."""
+    if not closed.cancelled():
+        closed.exception()
+
+
+def broke_off(error: Exception) -> bool:
+    """Whether a connection was made, and then closed or reset with no response."""
+    broken = aiohttp.ServerDisconnectedError | aiohttp.ClientOSError | aiohttp.ClientConnectionResetError
+    return isinstance(error, broken) and not isinstance(error, aiohttp.ClientConnectorError)
 
 
 def problem_of(error: Exception) -> str:

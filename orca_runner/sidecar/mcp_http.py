@@ -129,7 +129,7 @@ class RemoteServers:
         parser, body, unparsed = SseParser(), bytearray(), 0
         if streams:
             await outlet.send(head, b"")
-        async for chunk in pieces(response.content):
+        async for chunk in pieces(response):
             chunk = masked.feed(chunk)
             events = parser.feed(chunk) if streams else []
             if (unparsed := 0 if events else unparsed + len(chunk)) > MESSAGE_LIMIT:
@@ -185,7 +185,7 @@ async def _play(link: _Link, asked: Message, replies: AsyncIterator[Message], ou
 
 async def _agreed_version(greeting: Message, response: aiohttp.ClientResponse) -> str:
     parser, body = SseParser(), b""
-    async for chunk in pieces(response.content):
+    async for chunk in pieces(response):
         body += chunk
         for data in (body, *(event.data for event in parser.feed(chunk))):
             with suppress(ValueError, KeyError, TypeError):

@@ -28,6 +28,8 @@ _PROSE = re.compile(
     rb'event: (?:content_block_delta\ndata: \{"type":"content_block_delta","index":\d+,'
     rb'"delta":\{"type":"(?:text|thinking)_delta"|response\.output_text\.delta\ndata: )[^\n]*\n\n'
 )
+# How a stream marks its end when it gives no reason to stop, or one that we do not know.
+_END = re.compile(rb'data: ?\[DONE\]|"(?:message_stop|response\.incomplete|finishReason)"')
 
 
 @dataclass
@@ -127,6 +129,9 @@ class Recorder:
         error = reply.error or (f"status {status}" if status >= 400 else None)
         if error is None and exchange.cut == "upstream":
             error = "the upstream broke off its reply"
+        unexplained = error is None and reply.stop_reason == "unknown" and not exchange.cut
+        if unexplained and exchange.streamed and not _END.search(exchange.received):
+            error = "the upstream ended its stream before the last event"
         self._write_context(asked, call)
         response_seq = self._write_pair(
             draft,

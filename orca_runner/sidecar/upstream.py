@@ -4,7 +4,7 @@ import re
 import ssl
 from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import cast, get_args
 from urllib.parse import quote
 
@@ -14,7 +14,7 @@ from yarl import URL
 
 from orca_runner.agents.route import SHOWN_TOKEN, Destination, Provider, Route, route_key, split_via
 from orca_runner.dialects.registry import by_id
-from orca_runner.sidecar.dial import Dialer, PrivateAddress, basic, pieces, problem_of, trusting
+from orca_runner.sidecar.dial import Dialer, PrivateAddress, basic, broke_off, pieces, problem_of, trusting
 from orca_runner.sidecar.exchange import Answer, Call, HungUp, error_answer, is_kept, without_hop
 from orca_runner.sidecar.hosted import without_hosted_tools
 from orca_runner.sidecar.hosts import Place, default_port, place_of
@@ -31,6 +31,8 @@ _NOT_FORWARDED = (
     *("x-http-method", "x-http-method-override", "x-method-override", "x-original-url", "x-rewrite-url"),
     *("forwarded", "x-forwarded-host"),
 )
+# An upstream that has never answered may hang up this often before it counts as wrongly set up.
+_FIRST_BREAKS = 2
 _DECODED = ("identity", "gzip", "deflate")
 
 
@@ -45,6 +47,7 @@ class _Origin:
         self.root = URL(route.api_root)
         self.name = str(self.root.origin())
         self.has_worked = False
+        self.breaks = 0
 
     @cached_property
     def tls(self) -> ssl.SSLContext | bool:
@@ -127,7 +130,9 @@ class Upstream:
         except PrivateAddress as private:
             return self._refuse(call, private.refusal)
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            return self._fault(origin, problem_of(error), _hint(error, origin), passing=origin.has_worked)
+            origin.breaks += 1
+            passing = origin.has_worked or (broke_off(error) and origin.breaks <= _FIRST_BREAKS)
+            return self._fault(origin, problem_of(error), _hint(error, origin), passing=passing)
 
         coding = response.headers.get("content-encoding", "identity").lower()
         if 300 <= response.status < 400:
@@ -151,9 +156,7 @@ class Upstream:
             if is_kept(name)
         }
         facts = {"upstream": origin.name} if call.origin else {}
-        return Answer(
-            response.status, headers, self._body(response.content), done=response.close, facts=facts
-        )
+        return Answer(response.status, headers, self._body(response), done=response.close, facts=facts)
 
     async def _send(self, origin: _Origin, call: Call, refused: str | None = None) -> aiohttp.ClientResponse:
         """A call that a login signs is sent once more if its token turns out to have ended."""
@@ -164,7 +167,8 @@ class Upstream:
                 origin.route = replace(origin.route, swaps={**origin.route.swaps, SHOWN_TOKEN: token})
                 self._secrets.append((SHOWN_TOKEN, token))
                 self._masks = Masks(self._secrets)
-        response = await self._dialer.client(guarded=origin.guarded).request(
+        send = partial(
+            self._dialer.client(guarded=origin.guarded).request,
             call.method,
             origin.url(call),
             headers=origin.headers(call),
@@ -173,6 +177,7 @@ class Upstream:
             proxy=origin.route.proxy,
             ssl=origin.tls,
         )
+        response = await self._dialer.request(send)
         if token and response.status == 401 and refused is None:
             response.close()
             return await self._send(origin, call, token)
@@ -206,11 +211,11 @@ class Upstream:
         headers = tuple(header for header in call.headers if header[0].lower() != "content-encoding")
         return replace(call, headers=headers, sent=body, body=body)
 
-    async def _body(self, content: aiohttp.StreamReader) -> AsyncIterator[bytes]:
+    async def _body(self, response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
         stream = MaskedStream(self._masks)
         size = 0
         try:
-            async for chunk in pieces(content):
+            async for chunk in pieces(response):
                 if (size := size + len(chunk)) > REPLY_LIMIT:
                     raise HungUp
                 yield stream.feed(chunk)

@@ -73,7 +73,7 @@ class LiveWeb:
         if decoding and relayed.get("content-encoding", "").lower() in _DECODED:
             del relayed["content-encoding"]
             relayed.popall("content-length", None)
-        chunks = pieces(response.content)
+        chunks = pieces(response)
         if swaps:
             masks = Masks(swaps.items())
             relayed.popall("content-length", None)

@@ -69,7 +69,8 @@ def test_a_fault_after_the_upstream_has_worked_may_be_retried(rig):
     def hang_up(request):
         raise ConnectionAbortedError
 
-    run = rig.record(rig.origin(says("one"), hang_up, says("two")).url)
+    # The first is on a connection that was kept open, which orca makes up for by itself.
+    run = rig.record(rig.origin(says("one"), hang_up, hang_up, says("two")).url)
     _, failed, retried = (run.ask(question(text)) for text in "abb")
     assert (failed.status, failed.headers["x-should-retry"], retried.status) == (502, "true", 200)
 
