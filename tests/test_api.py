@@ -1,6 +1,7 @@
 """The `Orca` class, called in this process."""
 
 import asyncio
+import shutil
 
 import pytest
 
@@ -40,3 +41,24 @@ def test_a_failure_is_an_exception_with_a_hint(tmp_path):
     with pytest.raises(OrcaError, match="no runs") as caught:
         Orca(tmp_path, env={"HOME": str(tmp_path / "home")}).show()
     assert "orca record" in caught.value.hint
+
+
+def test_a_lone_string_is_a_list_of_one_and_a_path_starts_from_the_orcas_folder(any_user, monkeypatch):
+    project, elsewhere = any_user.project(AGENT_FILES), any_user.project({})
+    orca = Orca(project, env=any_user.env)
+    script = 'echo "$COLOUR" >a.py; touch a'
+    recorded = orca.record("exec", ["sh", "-c", script], env="COLOUR=red")
+    assert b"+red" in orca.diff().patch
+    assert orca.apply(skip="a.py").added == ("a",)
+
+    shutil.copytree(recorded.run_dir, project / "kept")
+    shutil.copytree(orca.record("exec", "true").run_dir, elsewhere / "kept")
+    monkeypatch.chdir(elsewhere)
+    assert orca.open("kept").run_id == recorded.run_id
+
+    (project / "last").mkdir()
+    assert orca.test("last").passed == 1
+    for blank in ("", " "):
+        for call in (orca.test, orca.compare, orca.bisect):
+            with pytest.raises(OrcaError, match="the check is empty"):
+                call("last", verify=blank)

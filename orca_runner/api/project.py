@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import wraps
 from pathlib import Path
+from types import FunctionType
 from typing import TYPE_CHECKING
 
 from orca_runner.errors import UsageError
@@ -20,8 +22,38 @@ if TYPE_CHECKING:
     from orca_runner.runtimes.console import Stdio
     from orca_runner.trace.reader import Trace
 
+# The parameters that take several values.
+_LISTS = frozenset(
+    (
+        *("args", "command", "env", "mount", "expose", "track", "allow", "tunnel", "setup_allow"),
+        *("runs", "paths", "models", "protect", "skip", "kinds", "matches", "names"),
+    )
+)
+
+
+def _taking_lone_strings(method: Callable[..., object]) -> Callable[..., object]:
+    """A string is a sequence of strings too, and `skip="a.py"` would skip four files of one letter."""
+    names = dict(enumerate(method.__code__.co_varnames))
+
+    def listed(name: str | None, value: object) -> object:
+        return [value] if name in _LISTS and isinstance(value, str | os.PathLike) else value
+
+    @wraps(method)
+    def call(*args: object, **keywords: object) -> object:
+        return method(
+            *(listed(names.get(place), value) for place, value in enumerate(args)),
+            **{name: listed(name, value) for name, value in keywords.items()},
+        )
+
+    return call
+
 
 class Project:
+    def __init_subclass__(cls) -> None:
+        for name, method in vars(cls).items():
+            if isinstance(method, FunctionType) and not name.startswith("_"):
+                setattr(cls, name, _taking_lone_strings(method))
+
     def __init__(
         self,
         cwd: str | os.PathLike[str] = ".",

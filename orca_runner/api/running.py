@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from orca_runner.api.project import Project
 from orca_runner.errors import UsageError
 
 if TYPE_CHECKING:
-    from orca_runner.agents.route import Provider
     from orca_runner.runs.attach import Attachment
     from orca_runner.runs.bisect import Bisected
-    from orca_runner.runs.flags import AttachFlags, LiveFlags, NetworkFlags, SandboxFlags
+    from orca_runner.runs.flags import AttachFlags, LiveFlags, RecordFlags, SandboxFlags
     from orca_runner.runs.quickstart import Tour
     from orca_runner.runs.results import Recorded, Replayed
     from orca_runner.runs.shell import Visit
@@ -30,59 +28,14 @@ class Running(Project):
         agent: str,
         args: Sequence[str] = (),
         *,
-        sandbox: bool = True,
-        runtime: str | None = None,
-        image: str | None = None,
-        env: Sequence[str] = (),
-        mount: Sequence[str] = (),
-        expose: Sequence[str] = (),
-        track: Sequence[str] = (),
-        history: int | None = None,
-        timeout: float | None = None,
-        fs: bool = True,
-        upstream_anthropic: str | None = None,
-        upstream_openai: str | None = None,
-        upstream_gemini: str | None = None,
-        trust: bool = False,
-        shell: bool = True,
-        agent_spans: bool = True,
-        mcp_config: str | Path | None = None,
-        setup: str | None = None,
-        setup_allow: Sequence[str] = (),
         stdio: Stdio | None = None,
-        **network: Unpack[NetworkFlags],
+        **flags: Unpack[RecordFlags],
     ) -> Recorded:
         """Run an agent in a sandbox. The keywords are the flags of `orca record`."""
-        from orca_runner.runs.network import NetworkOptions
+        from orca_runner.runs.network import grouped
         from orca_runner.runs.record import RecordOptions, record
 
-        named: dict[Provider, str | None] = {
-            "anthropic": upstream_anthropic,
-            "openai": upstream_openai,
-            "gemini": upstream_gemini,
-        }
-        upstreams = {provider: url for provider, url in named.items() if url}
-        options = RecordOptions(
-            runtime,
-            image,
-            env,
-            mount,
-            expose,
-            track,
-            history,
-            timeout,
-            upstreams,
-            fs,
-            trust,
-            shell,
-            agent_spans,
-            mcp_config,
-            setup=setup,
-            setup_allow=setup_allow,
-            network=NetworkOptions(**network),
-            sandbox=sandbox,
-        )
-        return record(self._caller(stdio), agent, args, options)
+        return record(self._caller(stdio), agent, args, RecordOptions(**grouped(flags)))
 
     def replay(
         self,
@@ -108,9 +61,10 @@ class Running(Project):
     ) -> Recorded | Replayed:
         """Be the proxy of an agent that runs elsewhere, until stopped. `ready` is told how to reach it."""
         from orca_runner.runs.attach import AttachOptions, attach
+        from orca_runner.runs.network import grouped
 
         return attach(
-            self._caller(None), self.open(replay) if replay else None, AttachOptions.of(flags), ready
+            self._caller(None), self.open(replay) if replay else None, AttachOptions(**grouped(flags)), ready
         )
 
     def fork(
@@ -178,13 +132,8 @@ class Running(Project):
         from orca_runner.runs.fork import split_flags
         from orca_runner.runs.grading import Check
 
-        if protect and not verify:
-            raise UsageError("--protect is for a check", "add --verify")
-        check = Check(verify, protect, flags.get("timeout")) if verify else None
-        contest, traces = (
-            Contest(models, check, jobs, samples, resume),
-            [self._runnable(r, flags) for r in runs],
-        )
+        contest = Contest(models, Check.of(verify, protect, flags.get("timeout")), jobs, samples, resume)
+        traces = [self._runnable(run, flags) for run in runs]
         return compare(self._caller(None), traces, contest, *split_flags(flags))
 
     def bisect(

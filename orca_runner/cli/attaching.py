@@ -1,23 +1,12 @@
 """The command for an agent that orca does not start."""
 
 import shlex
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from orca_runner.cli import render
-from orca_runner.cli.flags import (
-    RetrievalStore,
-    Switch,
-    TlsHosts,
-    TlsIntercept,
-    Trust,
-    UpstreamAnthropic,
-    UpstreamGemini,
-    UpstreamOpenai,
-    option,
-)
-from orca_runner.cli.forking import given
+from orca_runner.cli.flags import Models, Strict, Switch, option, taking
 from orca_runner.cli.invocation import begin
 from orca_runner.errors import UsageError
 
@@ -25,11 +14,12 @@ if TYPE_CHECKING:
     from orca_runner.runs.attach import Attachment
 
 
+@taking(Models)
 def attach(
     context: typer.Context,
     agent: Annotated[str | None, option("--for", "AGENT", "Whose variables to print. Default: all.")] = None,
     replay: Annotated[str | None, option("--replay", "RUN", "Answer from this recording.")] = None,
-    strict: Annotated[bool, typer.Option("--strict/--no-strict", help="Fail on any divergence.")] = False,
+    strict: Strict = False,
     bind: Annotated[str, option("--bind", "ADDRESS", "Beyond loopback, a token is required.")] = "127.0.0.1",
     port: Annotated[int, option("--port", "PORT", "Default: a free one.", min=0, max=65535)] = 0,
     advertise: Annotated[
@@ -38,17 +28,11 @@ def attach(
     timeout: Annotated[
         float | None, option("--timeout", "SECONDS", "Stop after this long.", min=0.001)
     ] = None,
-    tls_intercept: TlsIntercept = None,
-    tls_hosts: TlsHosts = None,
     remote_ca_path: Annotated[
-        str | None, option("--remote-ca-path", "FILE", "Where you will put the certificate for the agent.")
-    ] = None,
-    retrieval_store: RetrievalStore = None,
-    upstream_anthropic: UpstreamAnthropic = None,
-    upstream_openai: UpstreamOpenai = None,
-    upstream_gemini: UpstreamGemini = None,
-    trust: Trust = False,
+        str, option("--remote-ca-path", "FILE", "Where you will put the certificate for the agent.")
+    ] = "/tmp/orca-ca.pem",
     loose: Switch = False,
+    **flags: Any,
 ) -> int:
     """Record or replay the model calls of an agent that runs elsewhere, until Ctrl-C.
 
@@ -60,7 +44,6 @@ def attach(
       orca attach --bind 0.0.0.0 --advertise laptop.internal
       orca attach --replay last
     """
-    from orca_runner.runs.flags import AttachFlags
     from orca_runner.runs.results import Replayed
 
     if loose:
@@ -80,7 +63,8 @@ def attach(
             print(*lines, sep="\n", flush=True)
         output.log("info", "attach.ready", hint="set these where the agent runs; Ctrl-C ends the run")
 
-    result = orca.attach(ready, replay, **given(context, AttachFlags))
+    flags |= {"bind": bind, "port": port, "advertise": advertise, "remote_ca_path": remote_ca_path}
+    result = orca.attach(ready, replay, agent=agent, strict=strict, timeout=timeout, **flags)
     if isinstance(result, Replayed):
         render.log_replayed(result, output)
     else:

@@ -1,99 +1,47 @@
 """The commands that run a recording's sandbox again."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import Annotated, Any
 
 import typer
 
 from orca_runner.cli import render, render_forks, viewing
 from orca_runner.cli.flags import (
-    Allow,
-    Egress,
-    Env,
-    Expose,
-    Fs,
-    Image,
-    Mount,
-    RetrievalStore,
-    Runtime,
+    VERIFY,
+    Agent,
+    Fork,
+    Hosts,
+    Models,
+    Protect,
     Sandbox,
-    SetupAllow,
+    Strict,
     Switch,
-    Timeout,
-    TlsHosts,
-    TlsIntercept,
-    Trust,
-    Tunnel,
-    UpstreamAnthropic,
-    UpstreamGemini,
-    UpstreamOpenai,
     Value,
     agent_stdio,
+    comma_list,
     option,
+    taking,
 )
 from orca_runner.cli.invocation import RunArgument, begin
-from orca_runner.cli.output import document
-from orca_runner.cli.settings import comma_list
 from orca_runner.errors import UsageError
 
-if TYPE_CHECKING:
-    from orca_runner.runs.flags import LiveFlags, SandboxFlags
-
-From = Annotated[
-    int | None,
-    option(
-        "--from", "SEQ", "The event to fork at. Default: before the first reply to the last prompt.", min=0
-    ),
-]
 Model = Annotated[
     str | None, option("--model", "MODEL", "As NAME or VENDOR/NAME. Default: the recorded one.")
 ]
-Prompt = Annotated[str | None, option("--prompt", "TEXT", "An instruction to add at the fork.")]
-Loose = Annotated[
-    bool, typer.Option("--loose/--no-loose", help="Go live at a request that was not recorded.")
-]
-MaxCost = Annotated[
-    float | None, option("--max-cost", "DOLLARS", "Stop a fork once it has cost this.", min=0)
-]
 Quiet = Annotated[bool, typer.Option("--quiet/--no-quiet", help="Hide the agent's output.")]
-Protect = Annotated[
-    list[str] | None, option("--protect", "GLOB", "Undo edits to these files before the check. Repeatable.")
-]
-VERIFY = ("--verify", "COMMAND", "A shell command that passes by exiting 0.")
 _DEFAULT_CARD = "compare.png"
 
 
+@taking(Fork, Agent, Sandbox, Models, Hosts)
 def replay(
     context: typer.Context,
     run: RunArgument = "last",
-    strict: Annotated[bool, typer.Option("--strict/--no-strict", help="Fail on any divergence.")] = False,
+    strict: Strict = False,
     quiet: Quiet = False,
     trace: Annotated[bool, typer.Option("--trace/--no-trace", help="Write a report run.")] = True,
     ui: Annotated[bool, typer.Option("--ui/--no-ui", help="Then serve the viewer, until Ctrl-C.")] = False,
     port: viewing.Port = None,
-    checkpoint: From = None,
     model: Model = None,
-    prompt: Prompt = None,
-    loose: Loose = False,
-    fs: Fs = True,
-    sandbox: Sandbox = True,
-    runtime: Runtime = None,
-    image: Image = None,
-    env: Env = None,
-    mount: Mount = None,
-    expose: Expose = None,
-    setup_allow: SetupAllow = None,
-    timeout: Timeout = None,
-    upstream_anthropic: UpstreamAnthropic = None,
-    upstream_openai: UpstreamOpenai = None,
-    upstream_gemini: UpstreamGemini = None,
-    trust: Trust = False,
-    allow: Allow = None,
-    tunnel: Tunnel = None,
-    egress: Egress = None,
-    tls_intercept: TlsIntercept = None,
-    tls_hosts: TlsHosts = None,
-    retrieval_store: RetrievalStore = None,
     # Honoured as they stand: a replay is in a copy, and matches requests in any order.
     worktree: Switch = False,
     serialize: Switch = False,
@@ -101,6 +49,7 @@ def replay(
         bool, typer.Option("--in-place", help="With --no-sandbox: work in the checkout itself.")
     ] = False,
     mcp_config: Value = None,
+    **flags: Any,
 ) -> int:
     """Run a recording again with no network, and check its effects.
 
@@ -112,15 +61,17 @@ def replay(
       orca replay
       orca replay run_7c41e2 --strict --json
     """
-    forks = checkpoint is not None or model is not None or prompt is not None or loose
+    forks = model is not None or flags["loose"] or "checkpoint" in flags or "prompt" in flags
     if port is not None and not ui:
         raise UsageError("--port is for the viewer", "add --ui")
     if in_place and (forks or worktree):
         raise UsageError(
             "--in-place is for a replay in the checkout, and this one is in a copy", "leave it out"
         )
-    if not forks and (allow or tunnel or egress):
+    if not forks and any(map(flags.get, Hosts.__annotations__)):
         raise UsageError("a replay reaches no host", "leave the network flags out, or fork with --loose")
+    if not forks and "max_cost" in flags:
+        raise UsageError("a replay costs nothing", "leave --max-cost out")
     if forks and (strict or not trace):
         raise UsageError("--strict and --no-trace are for a replay, and this is a fork", "leave them out")
     if mcp_config:
@@ -128,11 +79,10 @@ def replay(
     orca, output = begin(context)
     stdio = None if quiet else agent_stdio(output)
     if forks:
-        result = orca.fork(run, model, stdio=stdio, **_live_flags(context))
+        result = orca.fork(run, model, stdio=stdio, **flags)
     else:
-        result = orca.replay(
-            run, strict=strict, trace=trace, in_place=in_place, stdio=stdio, **sandbox_flags(context)
-        )
+        own = {name: flags[name] for name in Agent.__annotations__ | Sandbox.__annotations__ if name in flags}
+        result = orca.replay(run, strict=strict, trace=trace, in_place=in_place, stdio=stdio, **own)
     render.log_replayed(result, output)
     output.result(result)
     if ui:
@@ -140,34 +90,13 @@ def replay(
     return result.exit_code
 
 
+@taking(Fork, Agent, Sandbox, Models, Hosts)
 def fork(
     context: typer.Context,
     run: RunArgument = "last",
-    checkpoint: From = None,
     model: Model = None,
-    prompt: Prompt = None,
-    loose: Loose = False,
-    max_cost: MaxCost = None,
     quiet: Quiet = False,
-    fs: Fs = True,
-    sandbox: Sandbox = True,
-    runtime: Runtime = None,
-    image: Image = None,
-    env: Env = None,
-    mount: Mount = None,
-    expose: Expose = None,
-    setup_allow: SetupAllow = None,
-    timeout: Timeout = None,
-    upstream_anthropic: UpstreamAnthropic = None,
-    upstream_openai: UpstreamOpenai = None,
-    upstream_gemini: UpstreamGemini = None,
-    trust: Trust = False,
-    allow: Allow = None,
-    tunnel: Tunnel = None,
-    egress: Egress = None,
-    tls_intercept: TlsIntercept = None,
-    tls_hosts: TlsHosts = None,
-    retrieval_store: RetrievalStore = None,
+    **flags: Any,
 ) -> int:
     """Replay up to a checkpoint, and go on with a live model. Costs money.
 
@@ -179,12 +108,13 @@ def fork(
       orca fork run_7c41e2 --from 58 --prompt "leave the tests alone"
     """
     orca, output = begin(context)
-    result = orca.fork(run, model, stdio=None if quiet else agent_stdio(output), **_live_flags(context))
+    result = orca.fork(run, model, stdio=None if quiet else agent_stdio(output), **flags)
     render.log_replayed(result, output)
     output.result(result)
     return result.exit_code
 
 
+@taking(Fork, Agent, Sandbox, Models, Hosts)
 def compare(
     context: typer.Context,
     runs: Annotated[
@@ -192,7 +122,6 @@ def compare(
         typer.Argument(metavar="[RUN]...", help="Runs, bundles, or folders of bundles. Default: last."),
     ] = None,
     models: Annotated[str, option("--models", "A,B", "Default: the list that `orca setup` saved.")] = "",
-    checkpoint: From = None,
     verify: Annotated[str | None, option(*VERIFY)] = None,
     protect: Protect = None,
     samples: Annotated[int, option("--samples", "N", "Forks of each model.", min=1)] = 1,
@@ -210,28 +139,7 @@ def compare(
     share: Annotated[
         Path | None, option("--share", "[FILE]", f"Draw a card. Default: {_DEFAULT_CARD}.")
     ] = None,
-    prompt: Prompt = None,
-    loose: Loose = False,
-    max_cost: MaxCost = None,
-    fs: Fs = True,
-    sandbox: Sandbox = True,
-    runtime: Runtime = None,
-    image: Image = None,
-    env: Env = None,
-    mount: Mount = None,
-    expose: Expose = None,
-    setup_allow: SetupAllow = None,
-    timeout: Timeout = None,
-    upstream_anthropic: UpstreamAnthropic = None,
-    upstream_openai: UpstreamOpenai = None,
-    upstream_gemini: UpstreamGemini = None,
-    trust: Trust = False,
-    allow: Allow = None,
-    tunnel: Tunnel = None,
-    egress: Egress = None,
-    tls_intercept: TlsIntercept = None,
-    tls_hosts: TlsHosts = None,
-    retrieval_store: RetrievalStore = None,
+    **flags: Any,
 ) -> int:
     """Fork one checkpoint onto several models, and grade each. Costs money.
 
@@ -243,8 +151,10 @@ def compare(
       orca compare run_7c41e2 --from 58 --verify pytest --protect "tests/" --samples 5
       orca compare tests/recordings --verify pytest --samples 10 --runtime kubernetes
     """
-    if share and share.suffix.lower() not in (".svg", ".png", ".gif"):
-        raise UsageError(f"--share cannot write {share}", "name a file that ends in .svg, .png or .gif")
+    if share:
+        from orca_runner.views.cards.formats import check_ending
+
+        check_ending(share)
     orca, output = begin(context)
     if share and runs and (len(runs) > 1 or any(Path(runs[0]).glob("**/*.orca"))):
         raise UsageError("--share draws one recording's compare", "leave it out, or name one recording")
@@ -256,7 +166,7 @@ def compare(
         samples=samples,
         jobs=jobs,
         resume=resume,
-        **_live_flags(context),
+        **flags,
     )
     found, *others = survey.comparisons
     if output.as_json:
@@ -269,7 +179,7 @@ def compare(
         view = f"orca ui {found.compare_id}"
         output.log("info", "compare.done", compare=found.compare_id, checkpoint=found.fork_point, view=view)
     if share:
-        output.log("info", "compare.card", **document(orca.share(found, share)))
+        orca.share(found, share)
     if found.interrupted:
         hint = "the forks that had finished are kept; the same command goes on from there"
         output.log("warn", "compare.interrupted", hint=hint)
@@ -283,24 +193,3 @@ def with_default_card(args: list[str]) -> list[str]:
         f"--share={_DEFAULT_CARD}" if arg == "--share" and then.startswith("-") else arg
         for arg, then in zip(args, following, strict=False)
     ]
-
-
-def given(context: typer.Context, flags: Any) -> Any:
-    """The command's values for these keywords of the API."""
-    return {
-        name: value
-        for name, value in context.params.items()
-        if name in flags.__optional_keys__ and value is not None
-    }
-
-
-def sandbox_flags(context: typer.Context) -> "SandboxFlags":
-    from orca_runner.runs.flags import SandboxFlags
-
-    return cast(SandboxFlags, given(context, SandboxFlags))
-
-
-def _live_flags(context: typer.Context) -> "LiveFlags":
-    from orca_runner.runs.flags import LiveFlags
-
-    return cast(LiveFlags, given(context, LiveFlags))

@@ -1,29 +1,24 @@
 """The commands that run something of the user's on a run's snapshots."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from orca_runner.cli import render_views
-from orca_runner.cli.flags import Env, Expose, Image, Mount, Runtime, SetupAllow, Timeout, agent_stdio, option
-from orca_runner.cli.forking import VERIFY, Protect, sandbox_flags
+from orca_runner.cli.flags import VERIFY, Protect, Sandbox, Timeout, agent_stdio, option, taking
 from orca_runner.cli.invocation import RunArgument, begin
 
 
+@taking(Sandbox)
 def bisect(
     context: typer.Context,
     verify: Annotated[str, option(*VERIFY)],
     run: RunArgument = "last",
     protect: Protect = None,
-    runtime: Runtime = None,
-    image: Image = None,
-    env: Env = None,
-    mount: Mount = None,
-    expose: Expose = None,
-    setup_allow: SetupAllow = None,
     timeout: Annotated[
         float | None, option("--timeout", "SECONDS", "For each check. Default: 600.", min=0.001)
     ] = None,
+    **flags: Any,
 ) -> None:
     """Find the turn that broke a check. Calls no model.
 
@@ -34,11 +29,12 @@ def bisect(
     """
     orca, output = begin(context)
     output.result(
-        orca.bisect(run, verify=verify, protect=protect or (), **sandbox_flags(context)),
+        orca.bisect(run, verify=verify, protect=protect or (), timeout=timeout, **flags),
         render_views.bisected,
     )
 
 
+@taking(Sandbox)
 def shell(
     context: typer.Context,
     run: Annotated[
@@ -47,13 +43,8 @@ def shell(
     at: Annotated[
         int | None, option("--at", "SEQ", "The files as of this event. Default: the end.", min=0)
     ] = None,
-    runtime: Runtime = None,
-    image: Image = None,
-    env: Env = None,
-    mount: Mount = None,
-    expose: Expose = None,
-    setup_allow: SetupAllow = None,
     timeout: Timeout = None,
+    **flags: Any,
 ) -> int:
     """Open a throw-away sandbox on a run's files, with no network.
 
@@ -64,6 +55,6 @@ def shell(
     """
     orca, output = begin(context)
     command = context.obj.agent_args or ()
-    visit = orca.shell(run, command, at=at, stdio=agent_stdio(output), **sandbox_flags(context))
+    visit = orca.shell(run, command, at=at, stdio=agent_stdio(output), timeout=timeout, **flags)
     output.result(visit)
     return visit.exit_code

@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from orca_runner.cli import render, render_views
+from orca_runner.cli.flags import Gateway, comma_list
 from orca_runner.cli.invocation import RunArgument, begin
 from orca_runner.cli.render_sharing import remote_runs
-from orca_runner.cli.sharing import Gateway
 from orca_runner.errors import UsageError
 
 
@@ -63,7 +63,7 @@ def show(
     if event is not None:
         output.result(orca.event(run, event), render_views.detail)
         return
-    kinds = [name.strip() for names in kind or () for name in names.split(",")]
+    kinds = comma_list(",".join(kind or ()))
     turns = None if turn is None else _turns(turn)
     output.result(orca.show(run, kinds=kinds, turns=turns, housekeeping=housekeeping), render_views.timeline)
 

@@ -1,87 +1,48 @@
 """The commands that start a sandbox or change the checkout."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from orca_runner.cli import render, render_views
-from orca_runner.cli.flags import (
-    Allow,
-    Egress,
-    Env,
-    Expose,
-    Fs,
-    Image,
-    Mount,
-    RetrievalStore,
-    Runtime,
-    Sandbox,
-    SetupAllow,
-    Timeout,
-    TlsHosts,
-    TlsIntercept,
-    Trust,
-    Tunnel,
-    UpstreamAnthropic,
-    UpstreamGemini,
-    UpstreamOpenai,
-    agent_stdio,
-    option,
-)
+from orca_runner.cli.flags import Agent, Hosts, Models, Runtime, Sandbox, agent_stdio, option, taking
 from orca_runner.cli.invocation import RunArgument, begin
 from orca_runner.cli.output import document
 from orca_runner.errors import UsageError
 from orca_runner.text import printable
 
 
+@taking(Agent, Sandbox, Models, Hosts)
 def record(
     context: typer.Context,
     agent: Annotated[
         str | None, typer.Argument(metavar="[AGENT] [-- ARGS]", help="claude, codex, gemini, opencode, ...")
     ] = None,
-    sandbox: Sandbox = True,
-    runtime: Runtime = None,
-    image: Image = None,
-    env: Env = None,
-    mount: Mount = None,
-    expose: Expose = None,
     setup: Annotated[
         str | None, option("--setup", "COMMAND", "Install the dependencies with this, once, in a sandbox.")
     ] = None,
-    setup_allow: SetupAllow = None,
     track: Annotated[
         list[str] | None, option("--track", "PATH", "Snapshot an ignored path. Repeatable.")
     ] = None,
     history: Annotated[
         int | None, option("--history", "N", "Commits that the agent sees. Default: 50.", min=0)
     ] = None,
-    timeout: Timeout = None,
-    fs: Fs = True,
-    upstream_anthropic: UpstreamAnthropic = None,
-    upstream_openai: UpstreamOpenai = None,
-    upstream_gemini: UpstreamGemini = None,
     apply: Annotated[
         bool | None,
         typer.Option(
             "--apply/--no-apply", help="Bring the edits home at the end. Default: ask on a terminal."
         ),
     ] = None,
-    trust: Trust = False,
     shell: Annotated[bool, typer.Option("--shell/--no-shell", help="Record shell commands.")] = True,
     agent_spans: Annotated[
         bool,
         typer.Option("--agent-spans/--no-agent-spans", help="Record a framework's agents and graph nodes."),
     ] = True,
-    allow: Allow = None,
-    tunnel: Tunnel = None,
-    egress: Egress = None,
-    tls_intercept: TlsIntercept = None,
-    tls_hosts: TlsHosts = None,
-    retrieval_store: RetrievalStore = None,
     mcp_config: Annotated[
         str | None, option("--mcp-config", "FILE", "Give the agent these MCP servers.")
     ] = None,
+    **flags: Any,
 ) -> int:
     """Run an agent in a sandbox and record it.
 
@@ -94,7 +55,7 @@ def record(
       orca record -- python agent.py
       orca record claude --allow pypi --allow github
     """
-    if apply is not None and not sandbox:
+    if apply is not None and not flags["sandbox"]:
         raise UsageError(
             "with --no-sandbox the agent edits the checkout itself", "leave out --apply and --no-apply"
         )
@@ -109,36 +70,8 @@ def record(
         agent, args = agent_for(args)
     orca, output = begin(context)
     stdio = agent_stdio(output)
-    recorded = orca.record(
-        agent,
-        args,
-        sandbox=sandbox,
-        runtime=runtime,
-        image=image,
-        env=env or (),
-        mount=mount or (),
-        expose=expose or (),
-        setup=setup,
-        setup_allow=setup_allow or (),
-        track=track or (),
-        history=history,
-        timeout=timeout,
-        fs=fs,
-        upstream_anthropic=upstream_anthropic,
-        upstream_openai=upstream_openai,
-        upstream_gemini=upstream_gemini,
-        trust=trust,
-        shell=shell,
-        agent_spans=agent_spans,
-        allow=allow or (),
-        tunnel=tunnel or (),
-        egress=egress,
-        tls_intercept=tls_intercept,
-        tls_hosts=tls_hosts,
-        retrieval_store=retrieval_store,
-        mcp_config=mcp_config,
-        stdio=stdio,
-    )
+    flags |= {"shell": shell, "agent_spans": agent_spans, "mcp_config": mcp_config}
+    recorded = orca.record(agent, args, setup=setup, track=track or (), history=history, stdio=stdio, **flags)
     render.log_recorded(recorded, output)
     result = document(recorded)
     if recorded.pending and apply is None and stdio.terminal_size():

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from orca_runner.cli.flags import Trust, option
+from orca_runner.cli.flags import Trust, comma_list, option
 from orca_runner.cli.invocation import begin
 from orca_runner.cli.output import Output
 from orca_runner.cli.render import table
@@ -64,10 +64,6 @@ def models(context: typer.Context, trust: Trust = False) -> None:
     """
     orca, output = begin(context)
     output.result(orca.models(trust=trust), _listed)
-
-
-def comma_list(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def _ask(output: Output, question: str) -> str:

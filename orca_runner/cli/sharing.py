@@ -1,22 +1,19 @@
 """The commands that test, share and clean up runs."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from orca_runner.cli import render_sharing
-from orca_runner.cli.flags import Env, Expose, Image, Mount, Runtime, SetupAllow, Timeout, Trust, option
-from orca_runner.cli.forking import Protect, sandbox_flags
+from orca_runner.cli.flags import Gateway, Protect, Sandbox, Timeout, Trust, option, taking
 from orca_runner.cli.invocation import RunArgument, begin
 
-Gateway = Annotated[
-    str | None, option("--gateway", "URL", "Default: ORCA_GATEWAY_URL, or that of `orca setup`.")
-]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would go, and change nothing.")]
 Replace = Annotated[bool, typer.Option("--force", help="Replace the run if this project has it.")]
 
 
+@taking(Sandbox)
 def test(
     context: typer.Context,
     paths: Annotated[
@@ -42,14 +39,9 @@ def test(
         bool, typer.Option("--resume", help="Skip those that passed when this command last ran.")
     ] = False,
     junit: Annotated[Path | None, option("--junit", "FILE", "Write a JUnit report.")] = None,
-    runtime: Runtime = None,
-    image: Image = None,
-    env: Env = None,
-    mount: Mount = None,
-    expose: Expose = None,
-    setup_allow: SetupAllow = None,
     timeout: Timeout = None,
     trust: Trust = False,
+    **flags: Any,
 ) -> int:
     """Replay bundles strictly and side by side, with no key and no network.
 
@@ -73,7 +65,8 @@ def test(
         resume=resume,
         summary=True,
         trust=trust,
-        **sandbox_flags(context),
+        timeout=timeout,
+        **flags,
     )
     output.result(suite, render_sharing.suite_lines)
     return 0 if suite.ok else 1

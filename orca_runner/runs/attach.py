@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from orca_runner.agents.registry import find_adapter
 from orca_runner.agents.route import PROXY_URL, Provider
@@ -22,7 +22,6 @@ from orca_runner.files import private_dir
 from orca_runner.plain import from_plain, to_plain
 from orca_runner.runs.adopting import adopted
 from orca_runner.runs.caller import Caller
-from orca_runner.runs.flags import AttachFlags
 from orca_runner.runs.link import linked
 from orca_runner.runs.live import LiveRun, live_run
 from orca_runner.runs.network import NetworkOptions, granted, live_plan, taped_plan, with_vendor_keys
@@ -42,7 +41,6 @@ from orca_runner.workspace.listing import Folder
 from orca_runner.workspace.shadow import Shadow
 from orca_runner.workspace.start import Start
 
-_NETWORK_FLAGS = ("tls_intercept", "tls_hosts", "retrieval_store")
 _CA_VARIABLES = ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
@@ -60,13 +58,6 @@ class AttachOptions:
     network: NetworkOptions = field(default_factory=NetworkOptions)
     trust: bool = False
     strict: bool = False
-
-    @classmethod
-    def of(cls, flags: AttachFlags) -> "AttachOptions":
-        rest: dict[str, Any] = dict(flags)
-        upstreams = {name: url for name in get_args(Provider) if (url := rest.pop(f"upstream_{name}", None))}
-        network = NetworkOptions(**{name: rest.pop(name, None) for name in _NETWORK_FLAGS})
-        return cls(**rest, upstreams=upstreams, network=network)
 
 
 @dataclass(frozen=True)

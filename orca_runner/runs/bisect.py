@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Literal
 
-from orca_runner.errors import UsageError
 from orca_runner.replay.trees import volatile_rule
 from orca_runner.runs.caller import Caller
 from orca_runner.runs.grading import Check, Checked, check_tree
@@ -41,8 +40,6 @@ class Bisected:
 
 @BATCHES.batch()
 def bisect(caller: Caller, trace: Trace, check: Check, restaging: Restaging) -> Bisected:
-    if not check.command.strip():
-        raise UsageError("the check is empty", 'give a shell command, as in --verify "npm test"')
     log = Log(trace)
     log.require_turn_snapshots("record it again without --no-fs")
     plan, runtime = restage(caller, trace, restaging, agent=False)

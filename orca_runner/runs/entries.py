@@ -7,6 +7,7 @@ from functools import partial
 
 from orca_runner.agents.route import Destination
 from orca_runner.errors import OrcaError
+from orca_runner.replay.trees import volatile_rule
 from orca_runner.routing.price_cache import cached_price
 from orca_runner.runs.caller import Caller
 from orca_runner.runs.cursor import find_cursor
@@ -172,6 +173,7 @@ class Field:
 
     def _measured(self, entry: Entry, trace: Trace, spent: Figures) -> Entry:
         changes = Shadow(trace.dir / "fs").changes(self.cursor.tree, span(Trace.open(trace.dir))[1])
+        changes = [change for change in changes if not volatile_rule(change.path)]
         paths = [path for change in changes for path in (change.old_path, change.path) if path]
         return replace(
             entry,

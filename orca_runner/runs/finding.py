@@ -5,7 +5,7 @@ from pathlib import Path
 
 from orca_runner.errors import TraceError
 from orca_runner.host import Host
-from orca_runner.trace.format import MANIFEST, RUN_ID
+from orca_runner.trace.format import RUN_ID
 from orca_runner.trace.store import Store
 from orca_runner.workspace.bundles import SUFFIX
 
@@ -16,8 +16,8 @@ def opened_bundles(host: Host) -> Path:
 
 class Finder(Store):
     def __init__(self, root: Path, cwd: Path, host: Host) -> None:
-        super().__init__(root)
-        self._cwd, self._host = cwd, host
+        super().__init__(root, cwd)
+        self._host = host
 
     def bundle(self, selector: str) -> Path | None:
         """The file that `selector` means, if it does not mean a run of the store."""
@@ -39,8 +39,9 @@ class Finder(Store):
         try:
             return super().resolve(selector)
         except TraceError:
-            if selector and (self._cwd / selector / MANIFEST).exists():
-                return (self._cwd / selector).resolve()
+            if selector.startswith("cmp_"):
+                hint = f"see it with `orca ui {selector}`, or name one of its forks"
+                raise TraceError(f"{selector} is a compare's id, and not a run's", hint) from None
             # Messages about a bundle name its run by id, and their hints must work.
             opened = (
                 opened_bundles(self._host).glob(f"[!.]*/{selector}") if RUN_ID.fullmatch(selector) else ()

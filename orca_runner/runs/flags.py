@@ -1,11 +1,12 @@
 """The keywords that several calls of the API share. Each is the command line's flag of that name."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TypedDict
 
 
 class SandboxFlags(TypedDict, total=False):
-    """For whatever runs a recording's sandbox again."""
+    """For whatever starts a sandbox."""
 
     sandbox: bool
     runtime: str | None
@@ -18,32 +19,46 @@ class SandboxFlags(TypedDict, total=False):
     setup_allow: Sequence[str]
 
 
-class NetworkFlags(TypedDict, total=False):
-    """For whatever may reach a network."""
+class ModelFlags(TypedDict, total=False):
+    """For whatever may reach a model."""
 
-    allow: Sequence[str]
-    tunnel: Sequence[str]
-    egress: str | None
+    upstream_anthropic: str | None
+    upstream_openai: str | None
+    upstream_gemini: str | None
+    trust: bool
     tls_intercept: bool | None
     tls_hosts: str | None
     retrieval_store: str | None
 
 
+class NetworkFlags(ModelFlags, total=False):
+    """For a sandbox that may reach other hosts too."""
+
+    allow: Sequence[str]
+    tunnel: Sequence[str]
+    egress: str | None
+
+
+class RecordFlags(SandboxFlags, NetworkFlags, total=False):
+    setup: str | None
+    track: Sequence[str]
+    history: int | None
+    shell: bool
+    agent_spans: bool
+    mcp_config: str | Path | None
+
+
 class LiveFlags(SandboxFlags, NetworkFlags, total=False):
-    """For whatever then goes on with a live model."""
+    """For whatever leaves a recording for a live model."""
 
     # `--from`.
     checkpoint: int | None
     prompt: str | None
     loose: bool
     max_cost: float | None
-    upstream_anthropic: str | None
-    upstream_openai: str | None
-    upstream_gemini: str | None
-    trust: bool
 
 
-class AttachFlags(TypedDict, total=False):
+class AttachFlags(ModelFlags, total=False):
     # `--for`.
     agent: str | None
     bind: str
@@ -51,11 +66,4 @@ class AttachFlags(TypedDict, total=False):
     port: int
     timeout: float | None
     strict: bool
-    tls_intercept: bool | None
-    tls_hosts: str | None
     remote_ca_path: str
-    retrieval_store: str | None
-    upstream_anthropic: str | None
-    upstream_openai: str | None
-    upstream_gemini: str | None
-    trust: bool

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, get_args
 
 from orca_runner.agents.route import Destination, Provider, Route
 from orca_runner.agents.variables import PLACEHOLDER
@@ -16,7 +15,7 @@ from orca_runner.runs.execute import execute
 from orca_runner.runs.figures import live_figures
 from orca_runner.runs.flags import LiveFlags
 from orca_runner.runs.live import live_run
-from orca_runner.runs.network import NetworkOptions
+from orca_runner.runs.network import NetworkOptions, grouped
 from orca_runner.runs.plan import Plan
 from orca_runner.runs.reach import Reach
 from orca_runner.runs.restage import Restaging, restage
@@ -42,13 +41,9 @@ class Going:
 
 
 def split_flags(flags: LiveFlags) -> tuple[Going, Restaging]:
-    rest: dict[str, Any] = dict(flags)
-    upstreams = {
-        provider: url for provider in get_args(Provider) if (url := rest.pop(f"upstream_{provider}", None))
-    }
-    network = NetworkOptions.taken_from(rest)
+    rest = grouped(flags)
     going = {field.name: rest.pop(field.name) for field in fields(Going) if field.name in rest}
-    return Going(**going, upstreams=upstreams, network=network), Restaging(**rest)
+    return Going(**going), Restaging(**rest)
 
 
 def fork(caller: Caller, trace: Trace, model: str | None, going: Going, restaging: Restaging) -> Replayed:
@@ -97,8 +92,7 @@ def routed(
     caller: Caller, plan: Plan, models: Sequence[str], cursor: Cursor, going: Going
 ) -> tuple[Plan, list[Destination]]:
     """Where each model is, and the plan with the secrets that finding out has brought to light."""
-    reach = Reach(caller, plan, going.upstreams, trust=going.trust)
-    plan = reach.networked(plan, going.network)
+    plan, reach = _reaching(caller, plan, going)
     dialect = str(cursor.request.attrs.get("dialect", "anthropic"))
     destinations = []
     for found in reach.destinations(models, dialect, cursor.model):
@@ -110,11 +104,7 @@ def routed(
             )
         own = found.own_route and _also_swapping(found.own_route, _held(plan), reach.setup.env)
         destinations.append(replace(found, price=price, own_route=own))
-    # For embeddings, which stay with their own model.
-    routes = tuple(_also_swapping(route, _held(plan), reach.setup.env) for route in reach.setup.routes)
-    return replace(
-        plan, routes=routes, secrets=(*plan.secrets, *reach.setup.secrets), mcp=reach.setup.mcp.access
-    ), destinations
+    return plan, destinations
 
 
 def forked(plan: Plan, point: int, going: Going, destination: Destination | None) -> Plan:
@@ -134,17 +124,22 @@ def _held(plan: Plan) -> dict[str, str]:
     return {name: value for name, value in plan.recipe.env.items() if value.startswith(PLACEHOLDER)}
 
 
-def _with_own_routes(caller: Caller, plan: Plan, going: Going) -> Plan:
-    """Requests go as they are, to where a recording made now would send them."""
+def _reaching(caller: Caller, plan: Plan, going: Going) -> tuple[Plan, Reach]:
+    """The plan with the routes of a recording made now. Embeddings take them whatever the fork's model is."""
     reach = Reach(caller, plan, going.upstreams, trust=going.trust)
-    plan = reach.networked(plan, going.network)
-    setup, held = reach.setup, _held(plan)
-    routes = tuple(_also_swapping(route, held, setup.env) for route in setup.routes)
-    if held and not (plan.network.keys or any(route.swaps for route in routes)):
+    plan, setup = reach.networked(plan, going.network), reach.setup
+    routes = tuple(_also_swapping(route, _held(plan), setup.env) for route in setup.routes)
+    return replace(plan, routes=routes, secrets=(*plan.secrets, *setup.secrets), mcp=setup.mcp.access), reach
+
+
+def _with_own_routes(caller: Caller, plan: Plan, going: Going) -> Plan:
+    """Requests go as they are, so they need the key that the recording had."""
+    plan, held = _reaching(caller, plan, going)[0], _held(plan)
+    if held and not (plan.network.keys or any(route.swaps for route in plan.routes)):
         raise UsageError(
             "the recording was made with a key, and there is none now", f"set {' or '.join(held)}"
         )
-    return replace(plan, routes=routes, secrets=(*plan.secrets, *setup.secrets), mcp=setup.mcp.access)
+    return plan
 
 
 def _also_swapping(route: Route, held: Mapping[str, str], now: Mapping[str, str]) -> Route:

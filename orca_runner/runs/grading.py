@@ -9,6 +9,7 @@ from typing import IO, Literal
 
 from pathspec import GitIgnoreSpec
 
+from orca_runner.errors import UsageError
 from orca_runner.runs.caller import Caller
 from orca_runner.runs.execute import Stage, staged
 from orca_runner.runs.figures import Figures
@@ -40,6 +41,17 @@ class Check:
     # Patterns as in .gitignore, for the files that go back to how the run found them.
     protect: Sequence[str] = ()
     timeout_s: float | None = None
+
+    def __post_init__(self) -> None:
+        # As from a shell variable that is not set. It would pass whatever the files are.
+        if not self.command.strip():
+            raise UsageError("the check is empty", 'give a shell command, as in --verify "npm test"')
+
+    @classmethod
+    def of(cls, verify: str | None, protect: Sequence[str], timeout_s: float | None) -> "Check | None":
+        if protect and verify is None:
+            raise UsageError("--protect is for a check", "add --verify")
+        return None if verify is None else cls(verify, protect, timeout_s)
 
 
 @dataclass(frozen=True)

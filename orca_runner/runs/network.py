@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, get_args
 
 from msgspec import ValidationError
 
 from orca_runner.agents.model_hosts import MODEL_HOSTS
-from orca_runner.agents.route import PROXY_PORT
+from orca_runner.agents.route import PROXY_PORT, Provider
 from orca_runner.agents.setup import Setup
 from orca_runner.agents.variables import CREDENTIALS, placeholder
 from orca_runner.config.project import ProjectConfig
@@ -47,9 +47,13 @@ class NetworkOptions:
     tls_hosts: str | None = None
     retrieval_store: str | None = None
 
-    @classmethod
-    def taken_from(cls, flags: dict[str, Any]) -> "NetworkOptions":
-        return cls(**{field.name: flags.pop(field.name) for field in fields(cls) if field.name in flags})
+
+def grouped(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """A call's keywords, with those of the upstreams as `upstreams` and those of the network as `network`."""
+    rest = dict(flags)
+    upstreams = {name: url for name in get_args(Provider) if (url := rest.pop(f"upstream_{name}", None))}
+    network = {field.name: rest.pop(field.name) for field in fields(NetworkOptions) if field.name in rest}
+    return rest | {"upstreams": upstreams, "network": NetworkOptions(**network)}
 
 
 def granted(base: Egress, project: ProjectConfig, options: NetworkOptions) -> Egress:
@@ -102,7 +106,7 @@ def _with(egress: Egress, options: NetworkOptions, named: Callable[[str], str]) 
 
 
 def _entries(lists: Sequence[str]) -> Iterator[str]:
-    for text in [lists] if isinstance(lists, str) else lists:
+    for text in lists:
         yield from [entry.strip().lower() for entry in text.split(",") if entry.strip()] or [""]
 
 

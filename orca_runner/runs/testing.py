@@ -58,8 +58,6 @@ class Trial:
 def run_tests(
     caller: Caller, paths: Sequence[str | os.PathLike[str]], trial: Trial, restaging: Restaging
 ) -> Suite:
-    if trial.protect and not trial.verify:
-        raise UsageError("--protect is for a check", "add --verify")
     if trial.workspace not in (None, *WORKSPACES):
         raise UsageError(f"there is no workspace {trial.workspace!r}", f"use {' or '.join(WORKSPACES)}")
     if trial.update and trial.workspace == "recorded":
@@ -104,9 +102,9 @@ def run_tests(
 
 
 def recordings_at(caller: Caller, paths: Sequence[str | os.PathLike[str]]) -> Iterator[str]:
-    for given in [paths] if isinstance(paths, str) else paths or ["."]:
+    for given in paths or ["."]:
         folder = caller.cwd / given
-        if not folder.is_dir() or (folder / MANIFEST).exists():
+        if given == "last" or not folder.is_dir() or (folder / MANIFEST).exists():
             yield os.path.normpath(given)
             continue
         found = []
@@ -140,7 +138,7 @@ class _Lacks(Reporter):
 class _Tester:
     def __init__(self, caller: Caller, trial: Trial, restaging: Restaging) -> None:
         self._caller, self._trial, self._restaging = caller, trial, restaging
-        self._check = Check(trial.verify, trial.protect, restaging.timeout) if trial.verify else None
+        self._check = Check.of(trial.verify, trial.protect, restaging.timeout)
 
     def case(self, name: str, row: Row, kept: Journal) -> Case:
         # A bundle that has been replaced is another case.

@@ -35,8 +35,8 @@ class RunInfo:
 
 
 class Store:
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, cwd: Path = Path()) -> None:
+        self.root, self._cwd = root, cwd
         self.dir = root / ".orca" / "runs"
 
     def new_run(self) -> Path:
@@ -78,8 +78,8 @@ class Store:
         matches = sorted(name for name in names if name.startswith((selector, f"run_{selector}")))
         if selector and len(matches) == 1:
             return self.dir / matches[0]
-        if selector and os.path.lexists(Path(selector, MANIFEST)):
-            return Path(selector).resolve()
+        if selector and os.path.lexists(self._cwd / selector / MANIFEST):
+            return (self._cwd / selector).resolve()
         if selector and matches:
             some = ", ".join(matches[:5])
             raise TraceError(f"{selector!r} matches {len(matches)} runs ({some})", "give more of the id")

@@ -35,7 +35,7 @@ def test_each_fork_gets_its_own_verdict_whatever_the_others_do(user):
     project, flags = recorded(user)
     release = threading.Event()
     scripts = {
-        "right": does("echo right > answer"),
+        "right": does("echo right > answer; echo compiled > tests/check.pyc"),
         "wrong": does("echo wrong > answer"),
         "cheats": does("echo true > tests/check.sh"),
         "hangs": [*PREFIX, Delay("Late.", 600, until=release)],
@@ -50,7 +50,7 @@ def test_each_fork_gets_its_own_verdict_whatever_the_others_do(user):
     rows = {row["model"]: row for row in forks}
     assert (baseline["baseline"], baseline["verdict"], baseline["turns"]) == (True, "fail", 2)
     assert [row["verdict"] for row in forks] == ["pass", "fail", "fail", "error", "error", "error"], result
-    assert rows["cheats"]["editedTests"] == ["tests/check.sh"]
+    assert (rows["cheats"]["editedTests"], rows["right"]["editedTests"]) == (["tests/check.sh"], [])
 
     right = rows["right"]
     assert (right["turns"], right["insertions"], right["verifyOutput"]) == (2, 1, "right\n")
