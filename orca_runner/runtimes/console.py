@@ -109,21 +109,23 @@ def _copy_output(agent: Agent, stdio: Stdio, typist: "Typist | None") -> None:
         # A reader that has gone, as after `| head`, must not block the agent or end the run.
         with suppress(OSError):
             while data and target is not None:
-                _await_room(target)
+                _ready(select.POLLOUT, target)
                 data = data[os.write(target, data) :]
 
 
-def _await_room(fd: int) -> None:
-    # Many runs at once have descriptors that `select` does not take. Those are files, which always have room.
-    with suppress(ValueError):
-        select.select([], [fd], [])
+def _ready(event: int, *fds: int) -> list[int]:
+    """Waits for any. Not `select`, which takes no descriptor past 1023."""
+    poll = select.poll()
+    for fd in fds:
+        poll.register(fd, event)
+    return [fd for fd, _ in poll.poll()]
 
 
 def _read(source: int | None, stop: int, script: bytes | None) -> Iterator[bytes]:
     try:
         if script:
             yield script
-        while source is not None and stop not in select.select([source, stop], [], [])[0]:
+        while source is not None and stop not in _ready(select.POLLIN, source, stop):
             if not (data := os.read(source, 65536)):
                 break
             yield data

@@ -1,7 +1,15 @@
 """Terminals, on every runtime."""
 
+import fcntl
+import os
+import resource
+from contextlib import ExitStack
+from tempfile import TemporaryFile
+
 import pexpect
 
+from orca_runner.runtimes.child import Child
+from orca_runner.runtimes.console import Stdio, relay
 from tests.support import lab
 from tests.support.runs import PATIENCE_S
 
@@ -67,3 +75,20 @@ def test_a_run_from_a_terminal_replays_without_one(any_user):
         session.expect(pexpect.EOF)
     result = any_user.orca("replay", cwd=project)
     assert (result.returncode, result.stdout.strip()) == (0, "31 97"), result
+
+
+def test_streams_are_relayed_from_a_process_with_many_files_open():
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    lab.need(hard > 2048, "a limit of more than 2,048 open files")
+    with ExitStack() as stack:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, (soft, hard))
+        typed, printed = (stack.enter_context(TemporaryFile(buffering=0)) for _ in range(2))
+        os.pwrite(typed.fileno(), b"through", 0)
+        stdio = Stdio(*(fcntl.fcntl(file, fcntl.F_DUPFD, 1500) for file in (typed, printed)))
+        stack.callback(os.close, stdio.stdin)
+        stack.callback(os.close, stdio.stdout)
+        cat = Child(["/usr/bin/timeout", "20", "/bin/cat"], [], None, stack)
+        with relay(cat, stdio, terminal=False):
+            assert cat.wait() == 0
+        assert os.pread(printed.fileno(), 99, 0) == b"through"
