@@ -1,16 +1,12 @@
 """Reads what a `devcontainer.json` says of its image. Its mounts and commands are never followed."""
 
-import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from orca_runner.errors import UsageError
 
-# What is never closed runs to the end. Trying again from each later mark would take minutes.
-_STRING = r'("(?:[^"\\]|\\.)*+"?)'
-_COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
+_MOST_LEVELS = 100
 # The host's variables are not the project's to read, so these get their defaults.
 _LOCAL_VARIABLE = re.compile(r"\$\{(?:localEnv|env):[^:}]{0,256}+:?([^}]{0,1024}+)\}")
 
@@ -25,11 +21,13 @@ class Build:
 
 def read_devcontainer(path: Path, content: bytes) -> tuple[str | Build, list[str]]:
     """An image's name or how to build it, and the keys that would have added tools to it."""
+    import pyjson5
+
     try:
-        text = _COMMENT.sub(lambda found: found[1] or " ", content.decode("utf-8-sig"))
-        table = json.loads(_LAST_COMMA.sub(lambda found: found[1] or "", text))
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not JSON in UTF-8: {error}", "correct the file") from error
+        table = pyjson5.decode(content.decode("utf-8-sig"), maxdepth=_MOST_LEVELS)
+    except (ValueError, pyjson5.Json5Exception) as error:
+        reason = getattr(error, "message", error)
+        raise UsageError(f"{path} is not JSON in UTF-8: {reason}", "correct the file") from error
     if not isinstance(table, dict) or not isinstance(build := table.get("build", {}), dict):
         raise UsageError(f"{path} does not describe a dev container", "correct the file")
     unused = [key for key in ("features", "onCreateCommand", "postCreateCommand") if table.get(key)]
