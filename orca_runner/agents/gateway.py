@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from orca_runner.agents.route import Provider, Route
-from orca_runner.agents.upstream import VENDORS, Router
-from orca_runner.agents.variables import placeholder
+from orca_runner.agents.upstream import Router
+from orca_runner.agents.variables import ORIGINS, placeholder
 from orca_runner.config.consent import public_url
 from orca_runner.config.user import find_gateway
 
@@ -20,7 +20,7 @@ def through_gateway(
     gateway = find_gateway(context.host)
     for route in routes:
         provider = route.provider
-        unnamed = provider not in flags and route.api_root == f"{VENDORS.get(provider)}/v1"
+        unnamed = provider not in flags and route.api_root == f"{ORIGINS[provider]}/v1"
         if gateway and provider in _BEARERS and unnamed and not router.names(provider):
             key, shown = gateway.required_key() or "none", list(route.swaps)
             context.masker.remember(key, certain=True)

@@ -9,7 +9,7 @@ from orca_runner.agents import env_file
 from orca_runner.agents.context import MAX_SETTINGS_BYTES
 from orca_runner.agents.masking import Masker
 from orca_runner.agents.route import PROXY_URL
-from orca_runner.agents.variables import KEYS, PLACEHOLDER, ROUTING, placeholder
+from orca_runner.agents.variables import KEYS, PLACEHOLDER, ROUTING, placeholder, swapped
 from orca_runner.errors import UsageError
 from orca_runner.host import Host
 from orca_runner.trace.reader import Trace
@@ -52,7 +52,8 @@ class Passed(NamedTuple):
 def passed_again(given: Mapping[str, str], recorded: Mapping[str, str], host: Host) -> Passed:
     """`--env` for a recorded sandbox, by the rules of a recording."""
     masker, env, private = Masker(), {}, set()
-    keys = {host.env.get(name, "").strip(): placeholder(name, "environment") for name in KEYS}
+    reals = {name: host.env.get(name, "").strip() for name in KEYS}
+    keys = {real: placeholder(name, "environment") for name, real in reals.items() if len(real) >= SHORTEST}
     for name, value in given.items():
         if name in ROUTING or recorded.get(name, "").startswith((f"{PLACEHOLDER}.", PROXY_URL)):
             if value != host.env.get(name):
@@ -61,8 +62,7 @@ def passed_again(given: Mapping[str, str], recorded: Mapping[str, str], host: Ho
                     f"set {name} in your own environment",
                 )
             continue
-        for real in sorted(keys, key=len, reverse=True):
-            value = value.replace(real, keys[real]) if len(real) >= SHORTEST else value
+        value = swapped(keys, value)
         if masker.holds_secret(name, value):
             private.add(name)
         env[name] = value

@@ -19,7 +19,7 @@ from orca_runner.agents.route import PROXY_URL, Provider, Route
 from orca_runner.agents.servers import BASE_URL_VARS, Servers
 from orca_runner.agents.settings_files import read_settings
 from orca_runner.agents.upstream import Consent, Router, wishes_of
-from orca_runner.agents.variables import BASE_URLS, CREDENTIALS, PROXY_BASES, ROUTING, Source, winner
+from orca_runner.agents.variables import BASE_URLS, CREDENTIALS, PROXY_BASES, ROUTING, Source, swapped, winner
 from orca_runner.errors import UsageError
 from orca_runner.host import Host
 from orca_runner.reporter import Reporter
@@ -133,7 +133,7 @@ def prepare(
         return env_file.mask_env(data, masker, place, env_file.read_env(data, environment.values))
 
     return Setup(
-        argv=(*filter(None, [adapter.program]), *(_without(keys, arg) for arg in settings.args)),
+        argv=(*filter(None, [adapter.program]), *(swapped(keys, arg) for arg in settings.args)),
         env=env | gateway_env | mcp_env,
         private_env=private_env,
         home_files=context.home.files,
@@ -236,7 +236,7 @@ def _variables(
             if (shown := masker.variable(name, value, place)) is not None:
                 env[name] = shown
             continue
-        keyless = _without(keys, value)
+        keyless = swapped(keys, value)
         harmless = (name, place) not in masker.stand_ins and not masker.holds_secret(name, keyless)
         (env if harmless or keyless in keys.values() else private)[name] = keyless
     # An agent that does not load the `.env` itself still finds the key that the user keeps there.
@@ -249,10 +249,3 @@ def _variables(
         env |= {name: PROXY_BASES[owner] for name, owner in BASE_URLS.items() if owner in adapter.providers}
     routed = context.servers.env
     return env | routed | dict(settings.env), {name: private[name] for name in private if name not in routed}
-
-
-def _without(keys: Mapping[str, str], text: str) -> str:
-    """`text` with each real key replaced by its placeholder, which works as well."""
-    for real in sorted(keys, key=len, reverse=True):
-        text = text.replace(real, keys[real])
-    return text

@@ -13,17 +13,22 @@ from orca_runner.agents.context import Context, read_settings_file
 from orca_runner.agents.masking import stand_in
 from orca_runner.agents.route import PROXY_URL, Login, Provider, Route, is_exempt
 from orca_runner.agents.servers import Endpoint
-from orca_runner.agents.variables import BASE_URLS, CA_FILES, CREDENTIALS, PROXIES, Source, winner
+from orca_runner.agents.variables import (
+    BASE_URLS,
+    CA_FILES,
+    CREDENTIALS,
+    ORIGINS,
+    PROXIES,
+    UPSTREAMS,
+    Source,
+    base_url_variables,
+    winner,
+)
 from orca_runner.config.consent import public_url
 from orca_runner.errors import UsageError
 
 Consent = Callable[[Path, bytes, Sequence[str]], None]
 
-VENDORS: dict[Provider, str] = {
-    "anthropic": "https://api.anthropic.com",
-    "openai": "https://api.openai.com",
-    "gemini": "https://generativelanguage.googleapis.com",
-}
 # Debian and Arch, Fedora, SUSE, Alpine.
 SYSTEM_ROOTS = (
     "/etc/ssl/certs/ca-certificates.crt",
@@ -61,7 +66,7 @@ class Router:
     def route_of(self, endpoint: Endpoint, flags: Mapping[Provider, str], own: Sequence[Route]) -> Route:
         """For a server with an address. `own` are the providers' routes, whose keys work at their origins."""
         provider = endpoint.server.provider
-        redirected = provider in flags or f"ORCA_UPSTREAM_{provider}".upper() in self.context.host.env
+        redirected = provider and (provider in flags or self._redirects(provider))
         if not redirected:
             url = _parse(*(endpoint.given or (endpoint.url or "", endpoint.server.name)))
         plain = replace(self, sources=[_network_only(source) for source in self.sources])
@@ -79,7 +84,7 @@ class Router:
         login, provider = settings.login, route.provider
         if not (login and login.api_root and login.token in route.swaps.values()):
             return route
-        if not flagged and f"ORCA_UPSTREAM_{provider.upper()}" not in self.context.host.env:
+        if not (flagged or self._redirects(provider)):
             route = replace(self.route(provider, login.api_root, {}), api_root=login.api_root)
         return replace(route, swaps=settings.logins[provider])
 
@@ -91,29 +96,28 @@ class Router:
 
     def names(self, provider: Provider) -> str | None:
         """The variable in which the user gives this provider's address, if any does."""
-        if (variable := f"ORCA_UPSTREAM_{provider.upper()}") in self.context.host.env:
-            return variable
-        return next(
-            (name for name, owner in BASE_URLS.items() if owner == provider and self.value(name)), None
-        )
+        own = filter(self.value, base_url_variables(provider))
+        return UPSTREAMS[provider] if self._redirects(provider) else next(own, None)
+
+    def _redirects(self, provider: Provider) -> bool:
+        return UPSTREAMS[provider] in self.context.host.env
 
     def value(self, variable: str) -> str:
         source = winner(self.sources, variable)
         return source.values[variable].strip() if source else ""
 
     def _origin(self, provider: Provider, flag: str | None) -> tuple[SplitResult, str]:
-        variable = f"ORCA_UPSTREAM_{provider.upper()}"
         exact = False
         if flag:
             url = _parse(flag, f"the {provider} upstream")
-        elif variable in self.context.host.env:
-            url = _parse(self.context.host.env[variable], variable)
-        elif own := self.setting(name for name, owner in BASE_URLS.items() if owner == provider):
+        elif self._redirects(provider):
+            url = _parse(self.context.host.env[UPSTREAMS[provider]], UPSTREAMS[provider])
+        elif own := self.setting(base_url_variables(provider)):
             url = _parse(*own)
             # OpenAI's clients add no version to their base URL, so a path in it is complete.
             exact = provider == "openai" and bool(url.path.strip("/"))
         else:
-            url = urlsplit(VENDORS[provider])
+            url = urlsplit(ORIGINS[provider])
         path = url.path.rstrip("/")
         versioned = path.endswith("/v1") or (provider != "anthropic" and re.search(r"/v\d\w*(/|$)", path))
         version = "/v1beta" if provider == "gemini" else "/v1"

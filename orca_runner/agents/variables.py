@@ -7,6 +7,7 @@ would have among the keys, and the sidecar swaps whichever one arrives.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import get_args
 
 from orca_runner.agents.route import PROXY_URL, Provider
 
@@ -32,6 +33,13 @@ BASE_URLS: dict[str, Provider] = {
     "OPENAI_API_BASE": "openai",
     "GOOGLE_GEMINI_BASE_URL": "gemini",
 }
+# These outrank them, and are orca's own.
+UPSTREAMS: dict[Provider, str] = {name: f"ORCA_UPSTREAM_{name.upper()}" for name in get_args(Provider)}
+ORIGINS: dict[Provider, str] = {
+    "anthropic": "https://api.anthropic.com",
+    "openai": "https://api.openai.com",
+    "gemini": "https://generativelanguage.googleapis.com",
+}
 PROXY_BASES: dict[Provider, str] = {"anthropic": PROXY_URL, "openai": f"{PROXY_URL}/v1", "gemini": PROXY_URL}
 CA_FILES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE")
 PROXIES = ("https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY")
@@ -56,6 +64,17 @@ class Source:
 def winner(sources: Sequence[Source], name: str) -> Source | None:
     """The strongest source that has `name`. An empty value there unsets the variable."""
     return next((source for source in sources if name in source.values), None)
+
+
+def base_url_variables(provider: Provider) -> tuple[str, ...]:
+    return tuple(name for name, owner in BASE_URLS.items() if owner == provider)
+
+
+def swapped(keys: Mapping[str, str], text: str) -> str:
+    """`text` with each real key replaced by its placeholder, which works as well."""
+    for real in sorted(keys, key=len, reverse=True):
+        text = text.replace(real, keys[real])
+    return text
 
 
 def has_key(sources: Sequence[Source], provider: Provider) -> bool:

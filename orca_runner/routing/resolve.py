@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from orca_runner.agents.route import Destination, Provider, Route
 from orca_runner.agents.upstream import Router
@@ -25,11 +26,15 @@ class Resolver:
     dialect: str = _CHAT
     routes: Sequence[Route] = ()
 
+    @cached_property
+    def gateway(self) -> Gateway | None:
+        return find_gateway(self.router.context.host)
+
     def destination(self, name: str, gateway: Gateway | None = None) -> Destination:
         """Contacts nothing. Raises UsageError for a name that says too little, or a missing key."""
         if not name.isprintable() or name.split() != [name] or name.endswith("/"):
             raise UsageError(f"{name!r} is not a model's name", "write NAME or VENDOR/NAME")
-        gateway = gateway or find_gateway(self.router.context.host)
+        gateway = gateway or self.gateway
         if name.startswith(_GATEWAY):
             if gateway is None:
                 raise UsageError(f"{name} needs a gateway, and none is set up", "run `orca setup`")
@@ -107,8 +112,9 @@ class Resolver:
         """Where the user has given this vendor's address, if anywhere."""
         if vendor.provider in self.upstreams:
             return f"the {vendor.provider} upstream"
-        named = self.router.names(vendor.provider) if vendor.provider else None
-        return named or next(filter(self.router.value, vendor.url_variables), None)
+        if vendor.provider:
+            return self.router.names(vendor.provider)
+        return next(filter(self.router.value, vendor.url_variables), None)
 
     def _made(self, name: str, target: Target, route: Route, reason: str, key_hint: str) -> Destination:
         return Destination(name, target, route.api_root, route.proxy, route.ca_pem, reason, key_hint)

@@ -10,7 +10,6 @@ from orca_runner.config.consent import public_url
 from orca_runner.config.user import (
     Gateway,
     config_path,
-    find_gateway,
     load_user,
     update_user,
     without_version,
@@ -80,7 +79,7 @@ def list_models(resolver: Resolver) -> list[Model]:
             origins[name] = _origin(resolver.destination(name))
         except UsageError as error:
             origins[name] = error.message
-    gateway = find_gateway(context.host)
+    gateway = resolver.gateway
     vendors = [] if gateway else [vendor.name for vendor in VENDORS if resolver.is_set_up(vendor)]
     if gateway:
         destination = resolver.at_gateway(gateway, "the gateway", "")

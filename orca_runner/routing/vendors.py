@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from orca_runner.agents.route import Provider
+from orca_runner.agents.variables import ORIGINS, base_url_variables
 
 
 @dataclass(frozen=True)
@@ -26,31 +27,22 @@ class Vendor:
         return self.names[0]
 
 
+def _routed(
+    provider: Provider, names: tuple[str, ...], keys: tuple[str, ...], families: tuple[str, ...]
+) -> Vendor:
+    """`keys` leave out those that only one agent reads."""
+    return Vendor(names, ORIGINS[provider], keys, base_url_variables(provider), families, provider)
+
+
 VENDORS = (
-    Vendor(
-        ("anthropic",),
-        "https://api.anthropic.com",
-        ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY"),
-        ("ANTHROPIC_BASE_URL",),
-        ("claude-",),
-        "anthropic",
-    ),
-    Vendor(
-        ("openai", "openai-chat", "openai-responses"),
-        "https://api.openai.com",
-        ("OPENAI_API_KEY",),
-        ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
-        ("gpt-", "chatgpt-", "codex-", "o1", "o3", "o4"),
+    _routed("anthropic", ("anthropic",), ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY"), ("claude-",)),
+    _routed(
         "openai",
+        ("openai", "openai-chat", "openai-responses"),
+        ("OPENAI_API_KEY",),
+        ("gpt-", "chatgpt-", "codex-", "o1", "o3", "o4"),
     ),
-    Vendor(
-        ("google", "gemini"),
-        "https://generativelanguage.googleapis.com",
-        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
-        ("GOOGLE_GEMINI_BASE_URL",),
-        ("gemini-",),
-        "gemini",
-    ),
+    _routed("gemini", ("google", "gemini"), ("GEMINI_API_KEY", "GOOGLE_API_KEY"), ("gemini-",)),
     Vendor(("x-ai", "xai"), "https://api.x.ai", ("XAI_API_KEY",), families=("grok-",)),
     Vendor(("deepseek",), "https://api.deepseek.com", ("DEEPSEEK_API_KEY",), families=("deepseek-",)),
     Vendor(

@@ -7,7 +7,7 @@ from functools import partial
 from orca_runner.agents.registry import find_adapter
 from orca_runner.agents.route import Destination, Provider
 from orca_runner.agents.setup import Setup, prepare
-from orca_runner.agents.variables import BASE_URLS
+from orca_runner.agents.variables import UPSTREAMS, base_url_variables
 from orca_runner.config.consent import require_consent
 from orca_runner.config.project import load_project
 from orca_runner.routing.catalogue import check_model, served_models
@@ -63,7 +63,7 @@ class Reach:
 
     def destinations(self, names: Sequence[str], dialect: str, recorded_model: str) -> list[Destination]:
         """Each is known to answer, to take its key and, as far as it says, to have the model."""
-        found = [self.resolver(dialect).destination(name) for name in names]
+        found = list(map(self.resolver(dialect).destination, names))
         servers = {(each.api_root, each.target.dialect): each for each in found}
         served = {server: served_models(each) for server, each in servers.items()}
         for each in found:
@@ -74,10 +74,8 @@ class Reach:
 
 def _recorded_upstreams(caller: Caller, plan: Plan | None) -> dict[Provider, str]:
     """A key that a flag sent to a gateway must not go to the vendor because the flag is not typed again."""
-    env = caller.host.env
-    named = {provider for variable, provider in BASE_URLS.items() if variable in env}
     return {
         provider: url
         for provider, url in (plan.recipe.upstreams.items() if plan and plan.own else ())
-        if provider not in named and f"ORCA_UPSTREAM_{provider.upper()}" not in env
+        if caller.host.env.keys().isdisjoint((UPSTREAMS[provider], *base_url_variables(provider)))
     }
