@@ -65,8 +65,16 @@ class IdMap:
     def to_recorded(self, text: str) -> str:
         return _swap(text, self.recorded_of) if self.live_ids_in(text) else text
 
-    def to_live(self, reply: bytes, streamed: bool) -> bytes:
-        """Only the events that hold an id, or a piece of one, change."""
+    def starts(self) -> tuple[str, ...]:
+        """All that a recorded id begins with, itself included."""
+        ids = [recorded.removeprefix(_PROCESS) for recorded in self.live_of]
+        return tuple({id[: size + 1] for id in ids for size in range(len(id))})
+
+    def to_live(self, reply: bytes, streamed: bool, before: Mapping[Hashable, str] | None = None) -> bytes:
+        """Only the events that hold an id, or a piece of one, change.
+
+        For a later part of a stream, `before` has how each of its strings ended so far.
+        """
         if not self.live_of:
             return reply
         if not is_stream(reply, streamed):
@@ -79,7 +87,11 @@ class IdMap:
                 for fragment in dialect.fragments(data):
                     channels.setdefault(fragment.channel, []).append((position, fragment))
         fragmented = {position for channel in channels.values() for position, _ in channel}
-        changed = {position for channel in channels.values() for position in self._swap_across(channel)}
+        changed = {
+            position
+            for name, channel in channels.items()
+            for position in self._swap_across(channel, (before or {}).get(name, ""))
+        }
         pieces, done = [], 0
         for position, (event, data) in enumerate(events):
             whole = reply[event.start : event.end]
@@ -96,13 +108,15 @@ class IdMap:
         # Ids are ASCII, and Latin-1 gives every other byte back as it was.
         return _swap(data.decode("latin-1"), self.live_of).encode("latin-1")
 
-    def _swap_across(self, channel: list[tuple[int, Fragment]]) -> set[int]:
+    def _swap_across(self, channel: list[tuple[int, Fragment]], before: str) -> set[int]:
         """Puts each live id where the recorded one starts. Gives the positions of the changed events."""
         texts: list[str] = [holder[name] for _, (_, holder, name) in channel]
-        starts = [0, *accumulate(map(len, texts))]
+        starts = list(accumulate(map(len, texts), initial=len(before)))
         changed = set()
         # Last first, so that the offsets of earlier ids stay right.
-        for first, stop, put in reversed(_places("".join(texts), self.live_of)):
+        for first, stop, put in reversed(_places("".join([before, *texts]), self.live_of)):
+            if first < len(before):
+                break
             for piece in range(bisect_right(starts, first) - 1, bisect_right(starts, stop - 1)):
                 position, (_, holder, name) = channel[piece]
                 start, end = max(0, first - starts[piece]), stop - starts[piece]

@@ -86,9 +86,10 @@ class Tape:
         return [entry.seq for entry in (*self._held, *self._ahead) if not entry.optional]
 
     @property
-    def maps_ids(self) -> bool:
-        """Whether this run has an id of its own for any of the recording's."""
-        return any(recorded != live for recorded, live in self._learned.ids.live_of.items())
+    def own_ids(self) -> IdMap | None:
+        """None unless this run has an id of its own for one of the recording's."""
+        ids = self._learned.ids
+        return ids if any(recorded != live for recorded, live in ids.live_of.items()) else None
 
     def to_live(self, reply: bytes, streamed: bool) -> bytes:
         """A recorded reply, with the ids of this run in place of the recorded ones."""

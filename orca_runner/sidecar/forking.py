@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 
 from orca_runner.dialects.dialect import Dialect
-from orca_runner.dialects.sse import is_stream
+from orca_runner.replay.flowing import FlowingIds
 from orca_runner.replay.outcomes import Drifted, Exact, Miss
 from orca_runner.replay.retrieval import rule_of
-from orca_runner.sidecar.exchange import Answer, Call, error_answer
+from orca_runner.sidecar.exchange import Answer, Call, HungUp, error_answer
 from orca_runner.sidecar.graft import Graft
 from orca_runner.sidecar.job import Fork
 from orca_runner.sidecar.live_model import LiveModel
@@ -104,16 +104,10 @@ class Forking:
             return replace(
                 answer, headers={**answer.headers, "x-should-retry": "false"}, done=self._stop_agent
             )
-        if self._recording.tape.maps_ids:
-            return replace(answer, chunks=self._with_live_ids(answer))
+        if ids := self._recording.tape.own_ids:
+            flowing = FlowingIds(ids, dialect, "event-stream" in answer.headers.get("content-type", ""))
+            return replace(answer, chunks=_with_live_ids(answer.chunks, flowing))
         return answer
-
-    async def _with_live_ids(self, answer: Answer) -> AsyncIterator[bytes]:
-        """The model knows the prefix's tasks and files by their recorded ids, and the agent by its own."""
-        body = b"".join([chunk async for chunk in answer.chunks])
-        yield self._recording.tape.to_live(
-            body, is_stream(body, "event-stream" in answer.headers.get("content-type", ""))
-        )
 
     async def _answer_other(self, call: Call, snapshot: asyncio.Future[Snapshot] | None) -> Answer:
         if self._player.halted or self._player.knows(call) or not self.live:
@@ -132,3 +126,14 @@ class Forking:
             if instruction := answer.facts.get("instruction"):
                 translator.inherit(dialect, call.target, request, str(instruction))
         return answer
+
+
+async def _with_live_ids(chunks: AsyncIterator[bytes], flowing: FlowingIds) -> AsyncIterator[bytes]:
+    """The model knows the prefix's tasks and files by their recorded ids, and the agent by its own."""
+    try:
+        async for chunk in chunks:
+            yield flowing.feed(chunk)
+    except HungUp:
+        yield flowing.end()
+        raise
+    yield flowing.end()

@@ -3,6 +3,8 @@ import json
 import pytest
 
 from orca_runner.dialects.registry import by_id
+from orca_runner.replay.flowing import FlowingIds
+from orca_runner.replay.ids import IdMap
 from tests.dialects.samples import REPLIES, sse
 from tests.replay.builders import after, entry, find, level, ran, request, rules_used, tape_of, user
 
@@ -60,6 +62,36 @@ def test_replies_carry_live_ids_however_the_deltas_split_them(tape, dialect, siz
     deltas = [event for event in events if not event.get("type", "").endswith((".done", ".completed"))]
     blocks = decode(tape.to_live(sse(deltas).replace(b"\n", b"\r\n"), False), True).blocks
     assert (blocks[1].text, blocks[2].input) == (mention(LIVE), {"command": mention(LIVE)})
+
+
+def flowed(ids, dialect, chunks, streamed=True):
+    """What is given for each chunk, and then at the end."""
+    flowing = FlowingIds(ids, by_id(dialect), streamed)
+    return [*map(flowing.feed, chunks), flowing.end()]
+
+
+@pytest.mark.parametrize("dialect", REPLIES)
+@pytest.mark.parametrize("size", [1, 3, 11])
+def test_a_live_reply_gets_the_same_ids_while_it_streams(tape, dialect, size):
+    ids = tape.own_ids.with_pair("process-id", "42", "777")
+    text = f"{mention(RECORDED)} kill 42, pid 420, 42 {RECORDED['task']}"
+    whole, events = REPLIES[dialect](text, [{"command": text}], size)
+    body = sse(events)
+    wanted = ids.to_live(body, True)
+    assert "kill 777, pid 420, 42 " + LIVE["task"] in by_id(dialect).decode_reply(wanted, True).blocks[1].text
+    for step in (7, 150, len(body)):
+        given = flowed(ids, dialect, [body[at : at + step] for at in range(0, len(body), step)])
+        assert (b"".join(given), given[-1]) == (wanted, b"")
+    plain = json.dumps(whole, indent=1).replace(",\n", ",\n\n").encode()
+    assert b"".join(flowed(ids, dialect, plain.splitlines(True), False)) == ids.to_live(plain, False)
+
+
+@pytest.mark.parametrize("dialect", REPLIES)
+def test_only_what_may_be_the_start_of_an_id_is_held_back(dialect):
+    ids = IdMap().with_pair("task-id", "QQQQZZZZ", "live0000")
+    chunks = [sse([event]) for event in REPLIES[dialect]("See QQQQ or QQQQZZZZ now", [], 4)[1]]
+    held = [chunk for chunk, given in zip(chunks, flowed(ids, dialect, chunks), strict=False) if not given]
+    assert [b'"QQQQ"' in chunk or b'"ZZZZ"' in chunk for chunk in held] == [True] * 3
 
 
 @pytest.mark.parametrize("dialect", REPLIES)
