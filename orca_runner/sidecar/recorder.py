@@ -138,7 +138,8 @@ class Recorder:
             exchange,
             "model",
             turn,
-            {"model": asked.model, "dialect": dialect.id, "messages": asked.entries, "tools": asked.tools},
+            {"model": asked.model, "dialect": dialect.id, "messages": asked.entries, "tools": asked.tools}
+            | {"errand": asked.errand},
             {
                 "model": reply.model or asked.model,
                 "stop_reason": "error" if status >= 400 else reply.stop_reason,

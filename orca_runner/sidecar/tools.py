@@ -1,5 +1,6 @@
 """Which tool calls are still unanswered, and whether one of them may be at work. No I/O."""
 
+import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -16,6 +17,8 @@ from orca_runner.replay.tool_calls import transcript
 _TAIL = 8
 # How many requests of other conversations a call may sit through before it counts as never answered.
 PATIENCE = 3
+# A request for a title or the like has no more entries than this.
+_ERRAND_ENTRIES = 3
 # An argument that is shorter than this, or a single word, is no sub-agent's task.
 _SHORTEST_TASK = 12
 
@@ -67,6 +70,16 @@ class Asked:
             if message.role == "user":
                 break
         return texts
+
+    @property
+    def errand(self) -> int | None:
+        """For a short request without tools, a mark that those with the same instructions share."""
+        if self.tools or self.entries > _ERRAND_ENTRIES:
+            return None
+        told = [each for each in (self.whole.system, *self.whole.messages) if each and each.role == "system"]
+        texts = [block.text for message in told for block in message.blocks if isinstance(block, Text)]
+        # The last, as Claude Code's first is a stamp.
+        return zlib.crc32(texts[-1].encode(errors="replace")) & 0xFFFF if texts else None
 
     def continues(self, earlier: "Asked") -> bool:
         return self._opening == earlier._opening

@@ -7,6 +7,7 @@ import orca_trace
 import pytest
 
 from orca_runner.errors import TraceError
+from orca_runner.replay.asides import asides
 from orca_runner.scripted.server import Response
 from orca_runner.sidecar.job import Ending
 from orca_runner.sidecar.runlog import RunLog
@@ -113,6 +114,14 @@ def test_a_title_that_races_a_tool_unsettles_only_itself(rig):
     for request in (question("Go."), TITLE, question("Go.", *used("t1"))):
         run.ask(request)
     assert run.unsettled() == [False, True, False]
+
+
+def test_a_title_after_the_last_turn_is_no_work_but_a_closing_request_is(rig):
+    run = rig.record(rig.origin(says("hi")).url)
+    for request in (TITLE, question("Go."), TITLE, question("Sum up.", system="Be brief.", tools=[])):
+        run.ask(request)
+    pairs = list(zip(run.events("model.request"), run.events("model.response"), strict=True))
+    assert [request.seq in asides(pairs) for request, _ in pairs] == [True, False, True, False]
 
 
 def test_a_sub_agent_is_unsettled_for_as_long_as_it_works(rig):
