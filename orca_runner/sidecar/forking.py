@@ -48,9 +48,10 @@ class Forking:
         if isinstance(found, Exact | Drifted):
             exchange = exchanges[found.seq]
             if self._is_given(exchange) and (isinstance(found, Exact) or not self.live):
-                return self._remembered(
-                    call, dialect, exchange, await self._player.serve(call, found, snapshot)
-                )
+                # A title from after the fork point was asked for over files that this fork does not make.
+                comparable = snapshot if found.seq <= self._fork.point else None
+                answer = await self._player.serve(call, found, comparable)
+                return self._remembered(call, dialect, exchange, answer)
             if not self.live:
                 return await self._leave_at(exchange, found, call, dialect, snapshot)
         elif isinstance(found, Miss) and not self.live:

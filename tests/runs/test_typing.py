@@ -164,7 +164,7 @@ def test_a_session_whose_terminal_was_closed_replays_to_its_end(any_user, number
 
 
 @contextmanager
-def claude_session(user, project, script, *args):
+def claude_session(user, project, script, *args, mode="default"):
     key = "made-up-key-for-a-typed-session"
     answers = {
         "hasCompletedOnboarding": True,
@@ -172,7 +172,7 @@ def claude_session(user, project, script, *args):
         "customApiKeyResponses": {"approved": [key[-20:]]},
     }
     user.write(user.home, {".claude.json": json.dumps(answers)})
-    command = ("record", "--no-apply", "claude", "--", "--permission-mode", "default", *args)
+    command = ("record", "--no-apply", "claude", "--", "--permission-mode", mode, *args)
     with session(user, project, script, *command, key=key) as (terminal, origin):
         terminal.wait_for("for shortcuts|shift\\+tab")
         yield terminal, origin
@@ -180,9 +180,9 @@ def claude_session(user, project, script, *args):
         terminal.wait_for("record.done .* exit=0")
 
 
-def replays_whole(user, project, requests):
+def replays_whole(user, project, requests, run="last"):
     """With however many titles the agent asked for."""
-    result = succeeded(user.orca("replay", "--json", "--strict", cwd=project))
+    result = succeeded(user.orca("replay", run, "--json", "--strict", cwd=project))
     report = result.json
     assert (report["divergences"], report["unmatched"]) == (0, 0), result
     assert report["matchedExact"] == report["exchanges"] >= requests, result

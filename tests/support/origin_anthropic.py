@@ -1,5 +1,6 @@
 """Anthropic's API as the strict origin speaks it: what it refuses, beside the scripted model's replies."""
 
+import json
 import re
 from dataclasses import replace
 from itertools import groupby
@@ -38,7 +39,7 @@ SAMPLING_FIELDS = {"temperature", "top_p", "top_k"}
 # Known only to a request that has an anthropic-beta header.
 BETA_FIELDS = {
     *("billing_policy", "compaction", "context_management", "fallback_credit_token", "fallbacks"),
-    *("mcp_servers", "resumption", "server_timeout_minutes", "thread"),
+    *("mcp_servers", "resumption", "safeguards", "server_timeout_minutes", "thread"),
 }
 ROLES = {"user", "assistant", "system"}
 VERSION = r"\d{4}-\d\d-\d\d"
@@ -71,6 +72,8 @@ BLOCK_ROLES = {
     "thinking": "assistant",
     "redacted_thinking": "assistant",
 }
+# The check that Claude Code asks for in auto mode flags a call that has this word.
+DANGEROUS = "dangerous"
 DEFAULT_THOUGHT = "A scripted thought."
 
 
@@ -112,10 +115,18 @@ class Messages(Api):
             step = replace(step, reasoning=DEFAULT_THOUGHT)
         schemas = {tool.get("name"): tool.get("input_schema") for tool in body.get("tools") or ()}
         step = wrap_free_text(step, dict.fromkeys(call.name for call in step.calls) | schemas)
-        return messages.reply(step, request, self.sign(body["model"], step.reasoning))
+        reply = messages.reply(step, request, self.sign(body["model"], step.reasoning))
+        return reply | ({"safeguard_results": _verdicts(reply)} if body.get("safeguards") else {})
 
     def stream(self, reply, body):
-        return messages.stream(reply)
+        reply = dict(reply)
+        verdicts = reply.pop("safeguard_results", None)
+        for event in messages.stream(reply):
+            data = json.loads(event.partition(b"data: ")[2])
+            if verdicts and data["type"] == "message_delta":
+                data["delta"]["safeguard_results"] = verdicts
+                event = encode_event(data)
+            yield event
 
     def error_event(self, status, message, index):
         return encode_event(self.error(status, message))
@@ -139,6 +150,14 @@ class Messages(Api):
         markable = [body, *(value for _, value in (*entries(body, "tools"), *system, *blocks))]
         markers = sum(bool(value.get("cache_control")) for value in markable)
         require(markers <= MAX_CACHE_MARKERS, f"cache_control: at most {MAX_CACHE_MARKERS}, found {markers}")
+
+
+def _verdicts(reply):
+    passed = {"type": "evaluated", "outcome": "not_flagged"}
+    flagged = {"type": "evaluated", "outcome": "flagged", "explanation": "A scripted verdict."}
+    calls = [block for block in reply["content"] if block["type"] == "tool_use"]
+    each = {call["id"]: flagged if DANGEROUS in str(call["input"]) else passed for call in calls}
+    return [{"type": "dangerous_tool_use", "status": {"type": "available", "tool_uses": each}}]
 
 
 def _before(body, *version):

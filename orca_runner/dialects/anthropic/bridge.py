@@ -188,7 +188,7 @@ class MessagesBridge(Bridge):
         }
 
     def writer(self, request: Request, reply_id: str) -> MessagesWriter:
-        return MessagesWriter(reply_id)
+        return MessagesWriter(reply_id, objects(request.settings.get("safeguards")))
 
 
 def _reworded(block: Block, changes: dict[str, bool], tools: list[Tool]) -> Iterator[Block]:

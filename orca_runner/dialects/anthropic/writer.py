@@ -2,13 +2,17 @@
 
 from typing import Any
 
-from orca_runner.dialects.conversation import Reasoning, Text, Usage
+from orca_runner.dialects.conversation import Reasoning, Text, ToolCall, Usage
 from orca_runner.dialects.wire import Wire
 from orca_runner.dialects.writer import MARK, Ending, ReplyWriter, Said, event
 
 
 class MessagesWriter(ReplyWriter):
     needs_objects = True
+
+    def __init__(self, reply_id: str, safeguards: list[Wire]) -> None:
+        super().__init__(reply_id)
+        self._safeguards = safeguards
 
     def status(self, status: int) -> int:
         return 529 if status == 503 else status
@@ -38,7 +42,7 @@ class MessagesWriter(ReplyWriter):
         return signed + self._event("stop")
 
     def finish(self, ending: Ending) -> bytes:
-        delta = {"stop_reason": ending.reason, "stop_sequence": None}
+        delta = {"stop_reason": ending.reason, "stop_sequence": None, **self._no_verdicts()}
         last = event({"type": "message_delta", "delta": delta, "usage": _usage(ending.usage)})
         return last + event({"type": "message_stop"})
 
@@ -46,7 +50,19 @@ class MessagesWriter(ReplyWriter):
         return event(error)
 
     def whole(self, ending: Ending) -> Wire:
-        return self._message([_block(block, MARK) for block in self.blocks], ending.reason, ending.usage)
+        content = [_block(block, MARK) for block in self.blocks]
+        return self._message(content, ending.reason, ending.usage) | self._no_verdicts()
+
+    def _no_verdicts(self) -> Wire:
+        """Says that nobody judged the calls, so that Claude Code's auto mode asks its own classifier.
+
+        With no result at all it would first wait for the user to dismiss a notice.
+        """
+        none = {"type": "unavailable", "reason": "error"}
+        calls = {block.id: none for block in self.blocks if isinstance(block, ToolCall)}
+        status = {"type": "available", "tool_uses": calls}
+        results = [{"type": check.get("type"), "status": status} for check in self._safeguards]
+        return {"safeguard_results": results} if results else {}
 
     def _event(self, kind: str, **fields: Any) -> bytes:
         return event({"type": f"content_block_{kind}", "index": len(self.blocks), **fields})
