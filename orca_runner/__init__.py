@@ -6,12 +6,14 @@ if TYPE_CHECKING:
     from orca_runner.api import Orca
     from orca_runner.errors import OrcaError
     from orca_runner.reporter import Reporter
+    from orca_runner.runs.caller import Interrupts
     from orca_runner.runtimes.console import Stdio
     from orca_runner.trace.derive import causal_chain, checkpoints, snap_to_checkpoint, turns
     from orca_runner.trace.reader import Event, Trace
 
 __all__ = [
     "Event",
+    "Interrupts",
     "Orca",
     "OrcaError",
     "Reporter",
@@ -22,7 +24,13 @@ __all__ = [
     "snap_to_checkpoint",
     "turns",
 ]
-_HOMES = {"Orca": "api", "OrcaError": "errors", "Reporter": "reporter", "Stdio": "runtimes.console"}
+_HOMES = {
+    "Interrupts": "runs.caller",
+    "Orca": "api",
+    "OrcaError": "errors",
+    "Reporter": "reporter",
+    "Stdio": "runtimes.console",
+}
 _HOMES |= dict.fromkeys(["Event", "Trace"], "trace.reader")
 _HOMES |= dict.fromkeys(["causal_chain", "checkpoints", "snap_to_checkpoint", "turns"], "trace.derive")
 

@@ -1,7 +1,9 @@
 """`orca mcp`: runs and their views as tools for an agent. Each result is the command's `--json` document."""
 
+import asyncio
 import json
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import wraps
 from typing import Annotated, Any, ParamSpec
 
@@ -13,6 +15,7 @@ from orca_runner.api import Orca
 from orca_runner.cli.output import document
 from orca_runner.cli.render_forks import rows
 from orca_runner.errors import OrcaError
+from orca_runner.runs.caller import Interrupts
 from orca_runner.version import __version__
 
 P = ParamSpec("P")
@@ -35,16 +38,27 @@ _SPENDS = ToolAnnotations(read_only_hint=False, destructive_hint=False, open_wor
 def build_server(orca: Orca) -> MCPServer[Any]:
     server: MCPServer[Any] = MCPServer("orca", version=__version__, log_level="WARNING")
 
+    # Of the call that is being served.
+    cancelled: ContextVar[Interrupts] = ContextVar("cancelled")
+
     def tool(annotations: ToolAnnotations) -> Callable[[Callable[P, object]], None]:
         def register(function: Callable[P, object]) -> None:
-            @wraps(function)
-            def call(*args: P.args, **kwargs: P.kwargs) -> CallToolResult:
+            def answer(*args: P.args, **kwargs: P.kwargs) -> CallToolResult:
                 try:
                     result, failed = function(*args, **kwargs), False
                 except OrcaError as error:
                     result, failed = {"error": {"message": error.message, "hint": error.hint}}, True
                 text = json.dumps(result, default=document, separators=(",", ":"))
                 return CallToolResult(content=[TextContent(type="text", text=text)], is_error=failed)
+
+            @wraps(function)
+            async def call(*args: P.args, **kwargs: P.kwargs) -> CallToolResult:
+                cancelled.set(interrupts := Interrupts())
+                try:
+                    return await asyncio.to_thread(answer, *args, **kwargs)
+                finally:
+                    # A client that has cancelled or gone must not go on paying. The thread then winds up.
+                    interrupts.fire()
 
             server.add_tool(call, annotations=annotations, structured_output=False)
 
@@ -80,12 +94,12 @@ def build_server(orca: Orca) -> MCPServer[Any]:
     @tool(_RUNS)
     def orca_replay(run: Run = "last", worktree: bool = True) -> object:
         """Run a recording again in a sandbox, for free. It is always in a copy, whatever `worktree` says."""
-        return orca.replay(run)
+        return orca.stopped_by(cancelled.get()).replay(run)
 
     @tool(_RUNS)
     def orca_bisect(verify: Verify, run: Run = "last") -> object:
         """Find the turn of a run that broke a check, with its diff. Calls no model."""
-        return orca.bisect(run, verify=verify)
+        return orca.stopped_by(cancelled.get()).bisect(run, verify=verify)
 
     @tool(_SPENDS)
     def orca_compare(
@@ -97,7 +111,9 @@ def build_server(orca: Orca) -> MCPServer[Any]:
     ) -> object:
         """Fork a run onto each model and grade the forks. This calls live models and SPENDS MONEY."""
         return rows(
-            orca.compare(run, models, checkpoint=checkpoint, verify=verify or None, max_cost=max_cost)
+            orca.stopped_by(cancelled.get()).compare(
+                run, models, checkpoint=checkpoint, verify=verify or None, max_cost=max_cost
+            )
         )
 
     return server

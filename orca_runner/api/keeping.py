@@ -27,10 +27,11 @@ class Keeping(Project):
 
     def discard(self, run: str = "last") -> str:
         """Stop keeping a run's edits for `apply`, and return its id. The run stays."""
-        from orca_runner.workspace.pending import discard
+        from orca_runner.workspace.pending import discard, settled
 
         run_id = self._with_edits(run).name
-        discard(self._host, self.root, run_id)
+        with settled(self._host, self.root):
+            discard(self._host, self.root, run_id)
         return run_id
 
     def bundle(
@@ -39,21 +40,23 @@ class Keeping(Project):
         """Write all that a replay needs as one file. Refuses a run with secrets in it, unless `force`."""
         from orca_runner.runs.bundling import export_bundle
 
-        return export_bundle(
-            self._caller(None), self.open(run), self.cwd / path, with_deps=with_deps, force=force
-        )
+        with self._using(run) as trace:
+            return export_bundle(self._caller(None), trace, self.cwd / path, with_deps=with_deps, force=force)
 
     def import_bundle(self, path: str | os.PathLike[str], *, force: bool = False) -> Arrived:
         """Add a bundle's run to the project's. `force` replaces a run of the same id."""
         from orca_runner.runs.bundling import open_bundle, take_in
+        from orca_runner.runs.using import at_work
 
-        return take_in(self.root, open_bundle(self.cwd / path, self._host), force=force)
+        with at_work(self._host):
+            return take_in(self._caller(None), open_bundle(self.cwd / path, self._host), force=force)
 
     def export_v0(self, run: str, folder: str | os.PathLike[str], *, force: bool = False) -> Plain:
         """Write a run folder with whole bodies, for any reader of orca-trace v0."""
         from orca_runner.runs.remote import export_plain
 
-        return export_plain(self._caller(None), self.open(run), self.cwd / folder, force=force)
+        with self._using(run) as trace:
+            return export_plain(self._caller(None), trace, self.cwd / folder, force=force)
 
     def push(
         self, run: str = "last", *, gateway: str | None = None, fs: bool = False, force: bool = False
@@ -61,7 +64,8 @@ class Keeping(Project):
         """Send a run to a gateway; with `fs`, its snapshots too."""
         from orca_runner.runs.remote import push
 
-        return push(self._caller(None), self.open(run), gateway, fs=fs, force=force)
+        with self._using(run) as trace:
+            return push(self._caller(None), trace, gateway, fs=fs, force=force)
 
     def pull(self, key: str, *, gateway: str | None = None, force: bool = False) -> Arrived:
         """Fetch a run from a gateway. `force` replaces a run of the same id."""

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from copy import copy
 from functools import wraps
 from pathlib import Path
 from types import FunctionType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from orca_runner.errors import UsageError
 from orca_runner.host import Host
@@ -18,7 +20,7 @@ from orca_runner.trace.store import RunInfo
 from orca_runner.workspace.root import find_root
 
 if TYPE_CHECKING:
-    from orca_runner.runs.caller import Caller
+    from orca_runner.runs.caller import Caller, Interrupts
     from orca_runner.runtimes.console import Stdio
     from orca_runner.trace.reader import Trace
 
@@ -66,6 +68,7 @@ class Project:
             raise UsageError(f"{self.cwd} is not a folder", "name the project's folder")
         self._host = Host(env)
         self._reporter = reporter or Reporter()
+        self._interrupts: Interrupts | None = None
         self.root = find_root(self.cwd, self._host.home)
 
     def runs(self) -> list[RunInfo]:
@@ -78,12 +81,24 @@ class Project:
 
         return Trace.open(self._store().resolve(run))
 
+    def stopped_by(self, interrupts: Interrupts) -> Self:
+        """A copy whose runs end as on a Ctrl-C once `interrupts.fire()` is called, from any thread."""
+        other = copy(self)
+        other._interrupts = interrupts
+        return other
+
+    def _using(self, run: str) -> AbstractContextManager[Trace]:
+        from orca_runner.runs.using import using
+
+        return using(self._store(), run, self._host)
+
     def _caller(self, stdio: Stdio | None) -> Caller:
-        from orca_runner.runs.caller import Caller
+        from orca_runner.runs.caller import Caller, Interrupts
         from orca_runner.runtimes.console import Stdio
 
         self._recover()
-        return Caller(self.root, self.cwd, self._host, self._reporter, stdio or Stdio())
+        interrupts = self._interrupts or Interrupts()
+        return Caller(self.root, self.cwd, self._host, self._reporter, stdio or Stdio(), interrupts)
 
     def _store(self) -> Finder:
         self._recover()

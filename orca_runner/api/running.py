@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Unpack
 
 from orca_runner.api.project import Project
@@ -34,8 +35,10 @@ class Running(Project):
         """Run an agent in a sandbox. The keywords are the flags of `orca record`."""
         from orca_runner.runs.network import grouped
         from orca_runner.runs.record import RecordOptions, record
+        from orca_runner.runs.using import at_work
 
-        return record(self._caller(stdio), agent, args, RecordOptions(**grouped(flags)))
+        with at_work(self._host):
+            return record(self._caller(stdio), agent, args, RecordOptions(**grouped(flags)))
 
     def replay(
         self,
@@ -54,7 +57,8 @@ class Running(Project):
         if in_place and flags.get("sandbox", True):
             raise UsageError("--in-place needs --no-sandbox", "leave it out; `orca apply` brings edits home")
         restaging = Restaging(in_place=in_place, **flags)
-        return replay(self._caller(stdio), self._runnable(run, flags), restaging, strict=strict, report=trace)
+        with self._runnable(run, flags) as recorded:
+            return replay(self._caller(stdio), recorded, restaging, strict=strict, report=trace)
 
     def attach(
         self, ready: Callable[[Attachment], None], replay: str | None = None, **flags: Unpack[AttachFlags]
@@ -62,10 +66,10 @@ class Running(Project):
         """Be the proxy of an agent that runs elsewhere, until stopped. `ready` is told how to reach it."""
         from orca_runner.runs.attach import AttachOptions, attach
         from orca_runner.runs.network import grouped
+        from orca_runner.runs.using import at_work
 
-        return attach(
-            self._caller(None), self.open(replay) if replay else None, AttachOptions(**grouped(flags)), ready
-        )
+        with self._using(replay) if replay else at_work(self._host) as tape:
+            return attach(self._caller(None), tape, AttachOptions(**grouped(flags)), ready)
 
     def fork(
         self,
@@ -78,7 +82,8 @@ class Running(Project):
         """Replay up to `checkpoint`, and go on with a live model."""
         from orca_runner.runs.fork import fork, split_flags
 
-        return fork(self._caller(stdio), self._runnable(run, flags), model, *split_flags(flags))
+        with self._runnable(run, flags) as trace:
+            return fork(self._caller(stdio), trace, model, *split_flags(flags))
 
     def compare(
         self,
@@ -133,8 +138,9 @@ class Running(Project):
         from orca_runner.runs.grading import Check
 
         contest = Contest(models, Check.of(verify, protect, flags.get("timeout")), jobs, samples, resume)
-        traces = [self._runnable(run, flags) for run in runs]
-        return compare(self._caller(None), traces, contest, *split_flags(flags))
+        with ExitStack() as stack:
+            traces = [stack.enter_context(self._runnable(run, flags)) for run in runs]
+            return compare(self._caller(None), traces, contest, *split_flags(flags))
 
     def bisect(
         self, run: str = "last", *, verify: str, protect: Sequence[str] = (), **flags: Unpack[SandboxFlags]
@@ -145,7 +151,8 @@ class Running(Project):
         from orca_runner.runs.restage import Restaging
 
         check = Check(verify, protect, flags.get("timeout"))
-        return bisect(self._caller(None), self._runnable(run, flags), check, Restaging(**flags))
+        with self._runnable(run, flags) as trace:
+            return bisect(self._caller(None), trace, check, Restaging(**flags))
 
     def shell(
         self,
@@ -160,7 +167,8 @@ class Running(Project):
         from orca_runner.runs.restage import Restaging
         from orca_runner.runs.shell import shell
 
-        return shell(self._caller(stdio), self._runnable(run, flags), at, command, Restaging(**flags))
+        with self._runnable(run, flags) as trace:
+            return shell(self._caller(stdio), trace, at, command, Restaging(**flags))
 
     def test(
         self,
@@ -196,10 +204,12 @@ class Running(Project):
 
         return take_tour(self._caller(stdio), (self.cwd / folder).resolve(), runtime)
 
-    def _runnable(self, run: str, flags: SandboxFlags) -> Trace:
+    @contextmanager
+    def _runnable(self, run: str, flags: SandboxFlags) -> Iterator[Trace]:
         """The run, in our own form if another recorder wrote it."""
-        if (trace := self.open(run)).extended:
-            return trace
-        from orca_runner.runs.adopting import adopted
+        with self._using(run) as trace:
+            if not trace.extended:
+                from orca_runner.runs.adopting import adopted
 
-        return adopted(self._caller(None), trace, fs=flags.get("fs", True))
+                trace = adopted(self._caller(None), trace, fs=flags.get("fs", True))
+            yield trace

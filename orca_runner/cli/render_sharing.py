@@ -59,6 +59,8 @@ def scrubbed(result: Scrubbed) -> Iterator[str]:
     verb = "would erase" if result.dry_run else "erased"
     yield f"{result.run_id}: {verb} {result.in_events} places in events and {result.in_files} in git objects"
     yield from (f"  {path}" for path in result.paths)
+    if result.in_checks:
+        yield f"{verb} {result.in_checks} places in its compares"
     if result.dropped_fs:
         yield f"{verb} its snapshots and history"
     if result.replays_exactly:
@@ -80,7 +82,7 @@ def collected(result: Collected) -> Iterator[str]:
         yield f"{verb} {run_id}" + ", and its edits that were never applied" * (
             run_id in result.edits_dropped
         )
-    yield from (f"{verb} {name}" for name in (*result.compares, *result.caches))
+    yield from (f"{verb} {name}" for name in (*result.compares, *result.caches, *result.images))
     yield from (f"{verb} the containers and volumes of {run_id}" for run_id in result.containers)
     for run_id in result.kept_for_edits:
         yield f"kept {run_id}, whose edits were never applied: `orca apply {run_id}`, or pass --discard-edits"

@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from orca_runner.runs.caller import Caller
 from orca_runner.runs.finding import opened_bundles
 from orca_runner.runs.install_cache import cached
 from orca_runner.runs.recipe import RECIPE_FILE, Recipe, read_recipe
+from orca_runner.runs.using import use_alone
 from orca_runner.sharing.bundle import read_bundle, write_bundle
 from orca_runner.sharing.carried import DEPENDENCIES_FILE, carried_trees, store_folder
 from orca_runner.sharing.contents import Contents, Entry, fill
@@ -175,16 +176,18 @@ def unpack(parent: Path, entries: Iterable[Entry]) -> Path:
     return run_dir.rename(parent / trace.run_id)
 
 
-def take_in(root: Path, source: Path, *, force: bool) -> Arrived:
+def take_in(caller: Caller, source: Path, *, force: bool) -> Arrived:
     """Add a checked run folder to the project's runs."""
-    store = Store(root)
+    store = Store(caller.root)
     target = store.dir / source.name
     if (replaced := os.path.lexists(target)) and not force:
         raise UsageError(
             f"{source.name} is in this project already",
             "pass --force to replace it, and lose whatever only the copy here has, such as its vault",
         )
-    with staging(store.prepare()) as stage:
+    with ExitStack() as held, staging(store.prepare()) as stage:
+        with suppress(TraceError):
+            use_alone(held, target, caller.reporter)
         put(shutil.copytree(source, stage / source.name, copy_function=_link), target)
     return Arrived(source.name, target, replaced)
 

@@ -14,6 +14,7 @@ from typing import IO, Any, TypeVar
 from msgspec import ValidationError
 
 from orca_runner.files import private_dir
+from orca_runner.host import Host
 from orca_runner.plain import from_plain, to_plain
 from orca_runner.runs.caller import Caller
 from orca_runner.version import __version__
@@ -23,18 +24,25 @@ _KEPT_S = 30 * 24 * 3600
 _FINISHED = "finished"
 
 
+def journals_dir(host: Host) -> Path:
+    return host.state_dir / "journals"
+
+
+def records(file: IO[bytes]) -> Iterator[tuple[str, Any]]:
+    for line in file:
+        # A kill can tear a line.
+        with suppress(ValueError, TypeError):
+            name, value = json.loads(line)
+            yield str(name), value
+
+
 class Journal:
     """Values by name, of which the last one counts. Any thread may note one."""
 
     def __init__(self, file: IO[bytes], resume: bool | None) -> None:
         self._file, self._lock = file, threading.Lock()
-        self._noted: dict[str, Any] = {}
         file.seek(0)
-        for line in file:
-            # A kill can tear a line.
-            with suppress(ValueError, TypeError):
-                name, value = json.loads(line)
-                self._noted[name] = value
+        self._noted = dict(records(file))
         # Whether the command that wrote it had come to its end.
         self.was_finished = bool(self._noted.get(_FINISHED))
         if resume is False or (resume is None and self.was_finished):
@@ -60,7 +68,7 @@ def journal(caller: Caller, terms: object, resume: bool | None) -> Iterator[Jour
 
     It starts empty unless `resume` is true, or is None and the last such command was cut short.
     """
-    folder = private_dir(caller.host.state_dir / "journals")
+    folder = private_dir(journals_dir(caller.host))
     _drop_old(folder)
     key = hashlib.sha256(json.dumps(to_plain([__version__, caller.root, terms])).encode()).hexdigest()[:32]
     with ExitStack() as stack:

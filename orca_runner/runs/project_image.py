@@ -15,6 +15,7 @@ from orca_runner.runtimes.engine import Engine
 from orca_runner.runtimes.images import BuildOptions, Images
 from orca_runner.workspace.capture import may_hold_keys
 from orca_runner.workspace.git import Git, has_repository
+from orca_runner.workspace.root import project_key
 
 # Takes a file, its content, and what it asks for. Raises unless the user agrees.
 Consent = Callable[[Path, bytes, Sequence[str]], None]
@@ -48,14 +49,16 @@ def project_image(
         consent(path, recipe, ["build an image, with commands that can reach the engine's network"])
     files = _context(caller, context) if _READS_CONTEXT.search(steps) else []
     stamps = [(name, info.st_size, info.st_ctime_ns) for name in files for info in [os.lstat(context / name)]]
-    tag = f"orca-project:{hashlib.sha256(recipe + repr(stamps).encode()).hexdigest()[:12]}"
+    # Each project has its own, so that `gc` in one cannot take an image that the runs of another name.
+    project = project_key(caller.root)
+    tag = f"orca-project:{hashlib.sha256(recipe + repr((project, stamps)).encode()).hexdigest()[:12]}"
     if (options and options.fresh) or not engine.find_image(tag):
         extra = [(_DOCKERFILE, steps.decode("utf-8-sig", "replace"))]
         with tempfile.TemporaryFile() as archive:
             create_archive(str(context), files, archive, extra_files=extra)
             images = Images(engine, caller.host, caller.reporter, options)
             images.build_context(
-                "project", tag, archive, build.arguments, dockerfile=_DOCKERFILE, target=build.target
+                "project", tag, archive, build.arguments, project, dockerfile=_DOCKERFILE, target=build.target
             )
     return tag
 

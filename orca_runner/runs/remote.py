@@ -130,7 +130,7 @@ def pull(caller: Caller, key: str, url: str | None, *, force: bool) -> Arrived:
         run_dir = unpack(stage, read_zip(archive, private_dir(stage / "git")))
         for problem in Trace.open(run_dir).verify():
             caller.reporter.log("warn", "trace.problem", run=run_dir.name, problem=problem)
-        return take_in(caller.root, run_dir, force=force)
+        return take_in(caller, run_dir, force=force)
 
 
 def list_remote(caller: Caller, url: str | None, source: str | None, limit: int) -> list[RemoteRun]:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,9 @@ from orca_runner.runs.caller import Caller
 from orca_runner.runs.finding import Finder
 from orca_runner.runs.recipe import RECIPE_FILE, Recipe, read_recipe
 from orca_runner.runs.restage import Restaging
+from orca_runner.runs.scrub_checks import Checks, checks_of
 from orca_runner.runs.testing import Trial, run_tests
+from orca_runner.runs.using import at_work, use_alone
 from orca_runner.sharing.carried import DEPENDENCIES_FILE
 from orca_runner.sharing.contents import Contents, fill
 from orca_runner.sharing.eraser import Eraser
@@ -51,6 +54,8 @@ class Scrubbed:
     values: int
     in_events: int
     in_files: int
+    # In what compares and their journals keep about the run.
+    in_checks: int
     # The files whose content has changed, in the snapshots or the history.
     paths: tuple[str, ...]
     dropped_fs: bool
@@ -67,17 +72,28 @@ def scrub(
 ) -> Scrubbed:
     """Without `matches`, what `export` would refuse is erased."""
     # Of two at once, the later swap would bring back what the earlier had erased.
-    with FileLock(private_dir(caller.host.state_dir) / "scrub.lock"):
-        return _scrub(
-            caller, run, [matches] if isinstance(matches, str) else matches, dry_run, drop_fs, check
-        )
+    with (
+        FileLock(private_dir(caller.host.state_dir) / "scrub.lock"),
+        at_work(caller.host),
+        ExitStack() as held,
+    ):
+        finder = Finder(caller.root, caller.cwd, caller.host)
+        trace = Trace.open(use_alone(held, finder.resolve(run), caller.reporter))
+        texts = [matches] if isinstance(matches, str) else matches
+        return _scrub(caller, trace, finder.bundle(run), held, texts, dry_run, drop_fs, check)
 
 
 def _scrub(
-    caller: Caller, run: str, matches: Sequence[str], dry_run: bool, drop_fs: bool, check: bool
+    caller: Caller,
+    trace: Trace,
+    bundle: Path | None,
+    held: ExitStack,
+    matches: Sequence[str],
+    dry_run: bool,
+    drop_fs: bool,
+    check: bool,
 ) -> Scrubbed:
-    finder = Finder(caller.root, caller.cwd, caller.host)
-    trace, bundle = Trace.open(finder.resolve(run)), finder.bundle(run)
+    """`held` has the locks that are needed until the swap."""
     if any(len(text.strip()) < MIN_MATCH for text in matches):
         raise UsageError(f"--match takes at least {MIN_MATCH} characters", "give the whole value")
     if drop_fs and bundle:
@@ -91,11 +107,12 @@ def _scrub(
         contents.side_files.pop(DEPENDENCIES_FILE, None)
     values = list(map(os.fsencode, matches)) or _suspects(scan_for(caller, trace), contents, drop_fs)
     values = with_overlapping(values, trace, key)
+    checks = held.enter_context(checks_of(caller, trace.run_id))
 
     with staging(trace.dir.parent.parent if bundle else trace.dir.resolve().parent) as stage:
         new = private_dir(stage / trace.run_id)
         try:
-            result = _rewrite(contents, values, new, key, drop_fs=drop_fs)
+            result = _rewrite(contents, checks, values, new, key, drop_fs=drop_fs)
             if left := _left(Trace.open(new), values):
                 raise ValueError(f"it would still be in {left}")
         except ValueError as reason:
@@ -110,6 +127,9 @@ def _scrub(
         result = replace(result, dry_run=dry_run, related=_related(caller, trace))
         if not result.changed:
             return result
+        if not dry_run:
+            # First, as a second try may no longer find in the run what is to be erased.
+            checks.save()
         if not dry_run and bundle:
             export_bundle(caller, Trace.open(new), bundle.resolve(), with_deps=False, force=True)
             drop(trace.dir.parent)
@@ -118,6 +138,7 @@ def _scrub(
             put(new, trace.dir.resolve())
             remove_tree(new)
             new = trace.dir
+        held.close()
         return _checked(caller, result, new, replays=RECIPE_FILE in contents.side_files, check=check)
 
 
@@ -129,7 +150,7 @@ def _suspects(scan: Scan, contents: Contents, drop_fs: bool) -> list[bytes]:
 
 
 def _rewrite(
-    contents: Contents, values: list[bytes], run_dir: Path, key: bytes, *, drop_fs: bool
+    contents: Contents, checks: Checks, values: list[bytes], run_dir: Path, key: bytes, *, drop_fs: bool
 ) -> Scrubbed:
     trace, restorer = contents.trace, Restorer(contents.trace, key)
     # Where there is no vault, this is what tells a value's placeholder and its check value from the others.
@@ -166,6 +187,7 @@ def _rewrite(
     )
     in_events = eraser.erased - in_files
     in_files += sum(not eraser.is_clean(data) for data in _strays(contents, key)) if values else 0
+    in_checks = checks.erase(eraser)
     dropped = drop_fs and (trace.dir / "fs").is_dir()
     return Scrubbed(
         trace.run_id,
@@ -173,9 +195,10 @@ def _rewrite(
         values=len(values),
         in_events=in_events,
         in_files=in_files,
+        in_checks=in_checks,
         paths=tuple(sorted(shown(eraser.text(path)) for path in git.changed_paths)),
         dropped_fs=dropped,
-        changed=dropped or in_events + in_files > 0,
+        changed=dropped or in_events + in_files + in_checks > 0,
     )
 
 

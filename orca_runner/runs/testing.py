@@ -23,6 +23,7 @@ from orca_runner.runs.restage import Restaging, restage, set_up
 from orca_runner.runs.results import replayed
 from orca_runner.runs.scheduler import again_if_lost, side_by_side
 from orca_runner.runs.scoreboard import Row
+from orca_runner.runs.using import using
 from orca_runner.runs.verdicts import Case, Suite, failure
 from orca_runner.runtimes.console import Stdio
 from orca_runner.trace.format import MANIFEST
@@ -161,9 +162,9 @@ class _Tester:
         caller = replace(caller, reporter=(heard := _Lacks(caller.reporter)))
         try:
             if not caller.interrupts.fired:
-                trace = Trace.open(Finder(caller.root, caller.cwd, caller.host).resolve(name))
-                case = replace(case, run_id=trace.run_id)
-                case = again_if_lost(caller, partial(self._replayed, caller, trace, case))
+                with using(Finder(caller.root, caller.cwd, caller.host), name, caller.host) as trace:
+                    case = replace(case, run_id=trace.run_id)
+                    case = again_if_lost(caller, partial(self._replayed, caller, trace, case))
         except (OrcaError, OSError) as error:
             case = replace(case, message=str(error))
         if case.message:

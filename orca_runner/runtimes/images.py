@@ -24,6 +24,7 @@ AGENTS = ("claude", "codex", "opencode", "gemini")
 NAMES = ("sidecar", "base", *AGENTS)
 SIDECAR_COMMAND = ("orca-outpost",)
 IMAGE_LABEL = "orca.image"
+PROJECT_LABEL = "orca.project"
 _DOCKERFILES = PACKAGE / "runtimes/dockerfiles"
 _DISTRIBUTION = "orca-runner"
 _STEP = re.compile(r"(?:Step|STEP) (\d+)/(\d+)")
@@ -97,7 +98,13 @@ class Images:
         return tag_of(name)
 
     def build_context(
-        self, name: str, tag: str, context: IO[bytes], arguments: Mapping[str, str], **more: Any
+        self,
+        name: str,
+        tag: str,
+        context: IO[bytes],
+        arguments: Mapping[str, str],
+        project: str = "",
+        **more: Any,
     ) -> None:
         label, total = f"building {tag}", 1
         last: deque[str] = deque(maxlen=15)
@@ -109,7 +116,7 @@ class Images:
                     custom_context=True,
                     tag=tag,
                     buildargs=dict(arguments),
-                    labels={IMAGE_LABEL: name},
+                    labels={IMAGE_LABEL: name} | ({PROJECT_LABEL: project} if project else {}),
                     network_mode=self._options.network,
                     nocache=self._options.fresh,
                     rm=True,

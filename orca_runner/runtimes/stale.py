@@ -3,18 +3,15 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from orca_runner.errors import SandboxError
 from orca_runner.host import Host
 from orca_runner.runtimes.containers import LABEL, Containers
-from orca_runner.runtimes.engine import connect, engine_errors
+from orca_runner.runtimes.engine import Engine, engine_errors
 
 
-def remove_stale(host: Host, live_dir: Path, ended: Collection[str], *, dry_run: bool) -> list[str]:
+def remove_stale(
+    engine: Engine, host: Host, live_dir: Path, ended: Collection[str], *, dry_run: bool
+) -> list[str]:
     """The ids of their runs. An engine may be shared, so a run must be known as this user's or as `ended`."""
-    try:
-        engine = connect(host)
-    except SandboxError:
-        return []
     with engine_errors("list what runs have left"):
         containers = engine.client.containers(all=True, filters={"label": LABEL})
         volumes = engine.client.volumes({"label": LABEL})["Volumes"] or []

@@ -61,7 +61,7 @@ class World:
         self.orca.discard(self.spare)
         self.bundle = self.orca.bundle(self.spare, self.home / "spare.orca").path
         self.base = record(user, self.project, script("a"))[0].json["runId"]
-        self._point = before_request(user, self.project, self.base, 2)
+        self.point = before_request(user, self.project, self.base, 2)
         succeeded(user.run(["cp", "-a", f"{self.home}/.", saved]))
 
     @property
@@ -87,7 +87,7 @@ class World:
         return {
             "record": ["record", "--json", "--", *AGENT],
             "replay": ["replay", self.base, "--strict", "--json"],
-            "fork": ["fork", self.base, "--from", self._point, "--model", f"anthropic/{MODEL}", "--json"],
+            "fork": ["fork", self.base, "--from", self.point, "--model", f"anthropic/{MODEL}", "--json"],
             "apply": ["apply", self.base, "--json"],
             "scrub": ["scrub", self.spare, "--match", SECRET, "--no-check", "--json"],
             "import": ["import", self.bundle, "--json"],
