@@ -3,7 +3,6 @@
 import os
 import re
 import stat
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
@@ -14,7 +13,7 @@ import msgspec
 from orca_runner.errors import UsageError, WorkspaceError
 from orca_runner.host import Host
 from orca_runner.reporter import Reporter
-from orca_runner.workspace import layout, paths
+from orca_runner.workspace import dirt, layout, paths
 from orca_runner.workspace.bundles import is_bundle
 from orca_runner.workspace.carrying import with_edits
 from orca_runner.workspace.dependencies import digest
@@ -100,6 +99,7 @@ def capture(
         withheld = [*masked, *map(os.fsencode, exposed), *_own_folders(root, host)]
         checkout = _Checkout(root, host, reporter, track, withheld, packs, writer, kept, beside)
         top = seen = checkout.read(cache.top)
+        seen_tree = tree_id(seen, checkout.store)
         if on_top:
             top = with_edits(top, on_top, checkout.store)
 
@@ -108,6 +108,7 @@ def capture(
         for path in filter(_is_env_file, list(hidden)):
             if (real := _read_small(root, path)) is not None:
                 del checkout.left_out[path]
+                withheld.append(path)
                 shown_as[path] = mask_env(os.fsdecode(path), real)
                 if shown_as[path] == real:
                     hidden.remove(path)
@@ -117,7 +118,8 @@ def capture(
 
         if name := writer.finish():
             packs.add(name)
-        packs.link_into(init_git_dir(run_dir / "fs"))
+        packs.link_into(pack_dir := init_git_dir(run_dir / "fs"))
+        checkout.compare_with_head(seen_tree, pack_dir.parent, withheld)
         if (now := _Cache(seen, packs.names)) != cache:
             layout.write(cache_dir / "checkout", now)
         folders = [path for path, reason in checkout.left_out.items() if reason is Reason.DEPENDENCY]
@@ -127,17 +129,17 @@ def capture(
             for path in sorted(folders)
             if shown(path) == os.fsdecode(path)
         )
-        dirty = checkout.wait_for_git()
+        checkout.wait_for_history()
         repositories = kept.finish(run_dir, reporter)
+        side = layout.Layout(layout.VERSION, top.without_stamps(), checkout.excludes, repositories)
+        layout.write(run_dir / layout.LAYOUT_FILE, side)
 
-    side = layout.Layout(layout.VERSION, top.without_stamps(), checkout.excludes, repositories)
-    layout.write(run_dir / layout.LAYOUT_FILE, side)
     _report(checkout.left_out, reporter)
     start = Start(tree, dependencies, tuple(sorted(map(shown, [*masked, *hidden]))), exposed, track)
     if checkout.main is None or b"" in kept.failures:
         return start
     head, branch = checkout.main.head.decode(), shown(checkout.main.branch.removeprefix(b"refs/heads/"))
-    return replace(start, git_head=head or None, git_branch=branch or None, git_dirty=dirty)
+    return replace(start, git_head=head or None, git_branch=branch or None, git_dirty=checkout.is_dirty())
 
 
 class _Checkout(Scanner):
@@ -157,14 +159,19 @@ class _Checkout(Scanner):
     ) -> None:
         self._root, self._host, self._reporter = root, host, reporter
         self._packs, self._writer, self._history, self._beside = packs, writer, history, beside
-        self._packed: set[bytes] | None = None
         self._tracked: dict[bytes, set[bytes]] = {}
+        self._nested: list[bytes] = []
         self._jobs: list[Future[None]] = []
         self._count = self._files_read = self._unreported_bytes = 0
         self._reported = False
 
         self.main = self._add_repository(b"") if has_repository(root) else None
-        self._dirty = beside.submit(self.main.is_dirty) if self.main else None
+        self._dirty: Future[bool | None] | None = None
+        self._staged: Future[bool] | None = None
+        if self.main and self.main.file_count < dirt.MANY_FILES:
+            self._dirty = beside.submit(dirt.is_dirty, self.main.git)
+        elif self.main:
+            self._staged = beside.submit(dirt.has_staged_changes, self.main.git)
         self.excludes = self.main.excludes if self.main else b""
         if not self.main and not (root / ".gitignore").exists():
             self.excludes = b"node_modules/\n__pycache__/\n"
@@ -177,8 +184,21 @@ class _Checkout(Scanner):
             self._reporter.progress("Reading the project", self._files_read, self._files_read)
         return top
 
-    def wait_for_git(self) -> bool | None:
-        """Returns whether the work tree is dirty."""
+    def compare_with_head(self, tree: str, objects: Path, withheld: Iterable[bytes]) -> None:
+        """`tree` is what was read, and `objects` holds it."""
+        if self.main and self._staged:
+            git, staged = self.main.git, self._staged
+            unseen = [path for path, why in self.left_out.items() if why is not Reason.IGNORED]
+            unseen += [*withheld, *self._nested]
+            self._dirty = self._beside.submit(
+                lambda: (
+                    dirt.is_dirty(git)
+                    if staged.result()
+                    else dirt.differs_from_head(git, tree, objects, unseen)
+                )
+            )
+
+    def wait_for_history(self) -> None:
         slow = bool(wait(self._jobs, timeout=0.5).not_done)
         if slow:
             self._reporter.progress("Packing git history", 0, 1)
@@ -186,6 +206,8 @@ class _Checkout(Scanner):
             job.result()
         if slow:
             self._reporter.progress("Packing git history", 1, 1)
+
+    def is_dirty(self) -> bool | None:
         return self._dirty.result() if self._dirty else None
 
     def store(self, kind: Kind, data: bytes) -> bytes:
@@ -195,14 +217,13 @@ class _Checkout(Scanner):
         if self._unreported_bytes > 32 << 20:
             self._unreported_bytes, self._reported = 0, True
             self._reporter.progress("Reading the project", self._files_read)
-        if self._packed is None:
-            self._packed = self._packs.ids()
         oid = object_id(kind, data)
-        return oid if oid in self._packed else self._writer.add(kind, data, oid)
+        return oid if oid in self._packs else self._writer.add(kind, data, oid)
 
     def entering(self, place: Place) -> None:
         nested = place.prefix and os.access(b".git", os.F_OK, dir_fd=place.fd)
         if nested and has_repository(self._root / os.fsdecode(place.prefix)):
+            self._nested.append(place.prefix[:-1])
             self._add_repository(place.prefix[:-1])
 
     def why_not(self, place: Place, name: bytes, is_folder: bool) -> Reason | None:
@@ -225,19 +246,15 @@ class _Checkout(Scanner):
         except GitError as error:
             warn_no_git(self._reporter, path, error)
             return None
-        self._add_to_count(len(source.tracked))
+        self._add_to_count(source.file_count)
         self._jobs.append(self._beside.submit(self._history.add, source))
-        by_folder: defaultdict[bytes, set[bytes]] = defaultdict(set)
-        for file in source.tracked:
-            folder, _, name = file.rpartition(b"/")
-            by_folder[folder].add(name)
-        for folder, _, name in (file.rpartition(b"/") for file in source.bundles):
-            by_folder[folder].remove(name)
-        for folder, names in by_folder.items():
-            prefix = source.prefix + folder + b"/" * bool(folder)
-            for above in paths.parents(prefix):
-                self._tracked.setdefault(above + b"/", set())
+        for folder, names in source.tracked():
+            if (prefix := source.prefix + folder) not in self._tracked:
+                for above in paths.parents(prefix):
+                    self._tracked.setdefault(above + b"/", set())
             self._tracked.setdefault(prefix, set()).update(names)
+        for folder, slash, name in (file.rpartition(b"/") for file in source.bundles):
+            self._tracked[source.prefix + folder + slash].discard(name)
         return source
 
     def _add_to_count(self, files: int) -> None:
@@ -312,7 +329,9 @@ def _stand_in(root: Path, path: bytes, blob: bytes) -> File:
 
 def _forget_all_but(top: Folder, packed: Collection[bytes]) -> None:
     for _, folder in top.walk():
-        folder.stamps = {name: s for name, s in folder.stamps.items() if folder.files[name].blob in packed}
+        folder.stored_stamps = {
+            name: s for name, s in folder.stamps.items() if folder.files[name].blob in packed
+        }
         if folder.tree not in packed:
             folder.tree = None
 

@@ -1,13 +1,16 @@
 """Working copies: a pool of folders for each project, each brought to a run's start and handed out."""
 
 import fcntl
+import marshal
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 
 from orca_runner.errors import TraceError, WorkspaceError
 from orca_runner.files import private_dir, write_atomic
@@ -28,9 +31,15 @@ from orca_runner.workspace.listing import (
 )
 from orca_runner.workspace.shadow import Shadow
 from orca_runner.workspace.start import HISTORY_MOUNT, Start
+from orca_runner.workspace.survey import Seen, look, unpack
+from orca_runner.workspace.survey import __file__ as survey_script
 
 _FORGED = "copy the whole run folder again, or record a new run"
 _PROGRESS_STEP = 2000
+# About 4,000 files, which take as long to look over as another process takes to start.
+_LARGE_LISTING_BYTES = 300_000
+# By hold folder, the copies that `surveying` has claimed and no lease has taken yet.
+_surveys: dict[Path, tuple[Path, Popen[bytes] | None]] = {}
 
 
 @dataclass(frozen=True)
@@ -57,7 +66,7 @@ def lease(
     """
     shadow = Shadow(run_dir / "fs")
     recorded = layout.read_versioned(run_dir / layout.LAYOUT_FILE, Layout)
-    slot = _claim(private_dir(layout.project_cache(host, root) / "copies"), private_dir(hold))
+    slot, survey = _surveys.pop(hold, None) or (_claim(root, host, hold), None)
     copy = WorkingCopy(slot / "work", slot / "listing")
     before = layout.read_cached(copy.listing, Leased)
     have = before.top if before and before.owner == owner else Folder()
@@ -84,7 +93,9 @@ def lease(
         wanted = _add(wanted, names, builder.host_file(root, names))
 
     try:
-        builder.build(slot, wanted, have)
+        surveyed = _result(survey) if survey else {}
+        builder.build(slot, wanted, have, surveyed)
+        _take_stamps(recorded.top, wanted)
         commits = {repository.path: repository.commits for repository in recorded.repositories}
         layout.write(copy.listing, Leased(recorded.top, owner, recorded.excludes, commits))
         yield copy
@@ -99,7 +110,29 @@ def lease(
                 os.unlink(name, dir_fd=fd)
 
 
-def _claim(pool: Path, hold: Path) -> Path:
+@contextmanager
+def surveying(root: Path, host: Host, *, hold: Path) -> Iterator[None]:
+    """Get a start on the `lease` with this `hold` that is to come: look over a large copy meanwhile."""
+    slot = _claim(root, host, hold)
+    with ExitStack() as stack:
+        survey = None
+        if os.path.exists(listing := slot / "listing") and listing.stat().st_size >= _LARGE_LISTING_BYTES:
+            argv = [sys.executable, "-I", "-S", survey_script, os.fspath(slot / "work")]
+            survey = stack.enter_context(Popen(argv, stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL, env={}))
+            stack.callback(survey.kill)
+        _surveys[hold] = slot, survey
+        stack.callback(_surveys.pop, hold, None)
+        yield
+
+
+def _result(survey: Popen[bytes]) -> dict[bytes, Seen]:
+    data, _ = survey.communicate()
+    return {} if survey.returncode else marshal.loads(data)
+
+
+def _claim(root: Path, host: Host, hold: Path) -> Path:
+    pool = private_dir(layout.project_cache(host, root) / "copies")
+    private_dir(hold)
     with nofollow.open_root(pool) as fd:
         fcntl.flock(fd, fcntl.LOCK_EX)
         slot = next(slot for slot in (pool / str(number) for number in count()) if not is_held(slot))
@@ -118,12 +151,21 @@ def _check(folder: Folder, checked: Folder | None, depth: int) -> None:
         if name in folder.files or depth >= paths.MAX_DEPTH:
             raise TraceError(f"the run's workspace has an impossible folder, {paths.shown(name)!r}", _FORGED)
         _check(child, checked and checked.folders.get(name), depth + 1)
-    folder.stamps = {}
+    folder.stored_stamps = {}
     folder.tree = checked.tree if checked and folder.has_tree_of(checked) else None
     if folder.tree is None:
         for name in folder.files:
             paths.check_name(name)
         seal(folder, object_id)
+
+
+def _take_stamps(folder: Folder, built: Folder) -> None:
+    """`built` is `folder` with grafts."""
+    if folder is not built:
+        folder.stored_stamps = {name: seen for name, seen in built.stamps.items() if name in folder.files}
+    folder.pack_stamps()
+    for name, child in folder.folders.items():
+        _take_stamps(child, built.folders.get(name) or Folder())
 
 
 def _check_history(run_dir: Path) -> None:
@@ -190,10 +232,12 @@ class _Builder:
             ) from error
         return File(info.st_mode, info.st_mtime_ns, self.offer((root, names)))
 
-    def build(self, slot: Path, wanted: Folder, have: Folder) -> None:
+    def build(self, slot: Path, wanted: Folder, have: Folder, surveyed: Mapping[bytes, Seen]) -> None:
+        """`surveyed` has what is in some of the folders now, by prefix."""
+        self._surveyed = surveyed
         try:
             with nofollow.open_root(slot) as fd:
-                self._folder(fd, b"work", wanted, have, dict(nofollow.entries(fd, [b"work"])).get(b"work"))
+                self._folder(fd, b"work", b"", wanted, have, exists=nofollow.may(fd, b"work", os.F_OK))
         except OSError as error:
             hint = "make room there, or set XDG_CACHE_HOME to another disk"
             raise WorkspaceError(f"the working copy cannot be built in {slot}: {error}", hint) from error
@@ -206,18 +250,25 @@ class _Builder:
             self._reporter.progress("Copying the project", self._written, self._written)
 
     def _folder(
-        self, parent: int, name: bytes, wanted: Folder, have: Folder, info: os.stat_result | None
+        self, parent: int, name: bytes, prefix: bytes, wanted: Folder, have: Folder, *, exists: bool
     ) -> None:
-        if info is None:
+        if not exists:
             os.mkdir(name, 0o700, dir_fd=parent)
-        elif info.st_mode & 0o700 != 0o700:
+        elif os.lstat(name, dir_fd=parent).st_mode & 0o700 != 0o700:
             os.chmod(name, 0o700, dir_fd=parent)
         with nofollow.open_folder(parent, name) as fd:
             # First, as new files would inherit an access list.
             for attribute in os.listxattr(fd):
                 if not attribute.startswith("security."):
                     os.removexattr(fd, attribute)
-            self._fill(fd, wanted, have)
+            stamps, folders = (self._surveyed.get(prefix) or look(fd)) if exists else (b"", [])
+            present = set(folders)
+            for other in present.difference(wanted.folders):
+                nofollow.remove(fd, other)
+            self._fill(fd, wanted, have, stamps)
+            for inner, child in wanted.folders.items():
+                before = have.folders.get(inner) or Folder()
+                self._folder(fd, inner, prefix + inner + b"/", child, before, exists=inner in present)
             now = os.fstat(fd)
             # Left alone where it is right, so that a folder which did not change is not written to.
             if self._owner and (now.st_uid, now.st_gid) != self._owner:
@@ -227,25 +278,24 @@ class _Builder:
             if stat.S_IMODE(now.st_mode) != wanted.mode & 0o777:
                 os.chmod(fd, wanted.mode & 0o777)
 
-    def _fill(self, fd: int, wanted: Folder, have: Folder) -> None:
-        folders = {}
-        files, stamps, vouched = wanted.files, wanted.stamps, have.stamps
-        same = files == have.files
-        for name, info in nofollow.entries(fd):
-            if vouched.get(name) == (seen := stamp(info)) and name in files:
-                if same or files[name] == have.files.get(name):
-                    stamps[name] = seen
-                    continue
-            elif name in wanted.folders and stat.S_ISDIR(info.st_mode):
-                folders[name] = info
-                continue
-            nofollow.remove(fd, name)
-        if len(stamps) < len(files):
-            for name, file in files.items():
-                if name not in stamps:
-                    self._file(fd, name, file, stamps)
-        for name, child in wanted.folders.items():
-            self._folder(fd, name, child, have.folders.get(name) or Folder(), folders.get(name))
+    def _fill(self, fd: int, wanted: Folder, have: Folder, found: bytes) -> None:
+        """Make its files right, given the stamps that they have now."""
+        if found == have.stored_stamps and wanted.has_files_of(have):
+            wanted.stored_stamps = found
+            return
+        stamps = wanted.stamps
+        for name, seen in unpack(found).items():
+            if (
+                have.stamps.get(name) == seen
+                and name in have.files
+                and wanted.files.get(name) == have.files[name]
+            ):
+                stamps[name] = seen
+            else:
+                nofollow.remove(fd, name)
+        for name, file in wanted.files.items():
+            if name not in stamps:
+                self._file(fd, name, file, stamps)
 
     def _file(self, parent: int, name: bytes, file: File, stamps: dict[bytes, int]) -> None:
         source = self._extra[file.blob] if file.blob in self._extra else self._shadow.blob(file.blob)
@@ -261,7 +311,7 @@ class _Builder:
             os.utime(name, ns=times, dir_fd=parent, follow_symlinks=False)
             info = os.lstat(name, dir_fd=parent)
         else:
-            fd = os.open(name, nofollow.NEW_FILE, 0o600, dir_fd=parent)
+            fd = os.open(name, nofollow.NEW_FILE, file.mode & 0o777, dir_fd=parent)
             try:
                 if isinstance(source, bytes):
                     nofollow.write_all(fd, source)
@@ -270,9 +320,12 @@ class _Builder:
                         nofollow.copy_all(original, fd)
                 if self._owner:
                     os.chown(fd, *self._owner)
-                os.chmod(fd, file.mode & 0o777)
                 os.utime(fd, ns=times)
                 info = os.fstat(fd)
+                # The umask seldom takes anything away.
+                if (info.st_mode ^ file.mode) & 0o777:
+                    os.chmod(fd, file.mode & 0o777)
+                    info = os.fstat(fd)
             finally:
                 os.close(fd)
         stamps[name] = stamp(info)

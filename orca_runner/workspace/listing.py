@@ -5,9 +5,12 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
+
+from orca_runner.errors import TraceError
+from orca_runner.workspace.survey import STAMPED, pack, unpack
 
 Kind = Literal[b"blob", b"tree", b"commit", b"tag"]
 # Keeps a git object, and returns its raw id.
@@ -29,15 +32,48 @@ class File(msgspec.Struct, array_like=True, frozen=True, gc=False):
     blob: bytes
 
 
+# Most folders of a large project go from one listing to the next without being decoded.
+if TYPE_CHECKING:
+    _Files = dict[bytes, File] | msgspec.Raw
+else:
+    _Files = msgspec.Raw
+_FILES = msgspec.msgpack.Decoder(dict[bytes, File])
+
+
 class Folder(msgspec.Struct, array_like=True, gc=False):
     mode: Mode = FOLDER_MODE
     mtime_ns: int = DEFAULT_MTIME_NS
     # None until `seal` has worked it out. Empty for a folder with no file at any depth.
     tree: bytes | None = None
-    files: dict[bytes, File] = {}
+    stored_files: _Files = {}
     folders: dict[bytes, "Folder"] = {}
-    # By name: while a file on disk has this `stamp`, it is still what `files` says.
-    stamps: dict[bytes, int] = {}
+    # Packed only where every file has one.
+    stored_stamps: dict[bytes, int] | bytes = {}
+
+    @property
+    def files(self) -> dict[bytes, File]:
+        if isinstance(self.stored_files, msgspec.Raw):
+            try:
+                self.stored_files = _FILES.decode(self.stored_files)
+            except msgspec.DecodeError as error:
+                hint = "copy the whole run folder again, or empty the caches with `orca gc --caches`"
+                raise TraceError(f"a listing of the workspace is damaged: {error}", hint) from error
+        return self.stored_files
+
+    @property
+    def stamps(self) -> dict[bytes, int]:
+        """By name: while a file on disk has this `stamp`, it is still what `files` says."""
+        if isinstance(self.stored_stamps, bytes):
+            self.stored_stamps = unpack(self.stored_stamps)
+        return self.stored_stamps
+
+    def pack_stamps(self) -> None:
+        if isinstance(stamps := self.stored_stamps, dict) and stamps.keys() == self.files.keys():
+            self.stored_stamps = pack(names := sorted(stamps), map(stamps.__getitem__, names))
+
+    def has_files_of(self, other: "Folder") -> bool:
+        mine, theirs = self.stored_files, other.stored_files
+        return mine is theirs or mine == theirs or self.files == other.files
 
     def walk(self, prefix: bytes = b"") -> Iterator[tuple[bytes, "Folder"]]:
         """This folder and all below it, each with its path and a slash."""
@@ -55,14 +91,14 @@ class Folder(msgspec.Struct, array_like=True, gc=False):
 
     def has_tree_of(self, other: "Folder") -> bool:
         """Whether both make the same tree, given that the folders inside them are sealed."""
-        return self.files == other.files and self._subtrees() == other._subtrees()
+        return self.has_files_of(other) and self._subtrees() == other._subtrees()
 
     def _subtrees(self) -> dict[bytes, bytes | None]:
         return {name: child.tree for name, child in self.folders.items()}
 
     def without_stamps(self) -> "Folder":
         folders = {name: child.without_stamps() for name, child in self.folders.items()}
-        return Folder(self.mode, self.mtime_ns, self.tree, self.files, folders)
+        return Folder(self.mode, self.mtime_ns, self.tree, self.stored_files, folders)
 
 
 def object_id(kind: Kind, data: bytes) -> bytes:
@@ -78,8 +114,7 @@ def git_mode(mode: int) -> int:
 
 
 def stamp(info: os.stat_result) -> int:
-    # The ctime is what an agent cannot put back.
-    return hash((info.st_ctime_ns, info.st_ino, info.st_mtime_ns, info.st_size, info.st_mode))
+    return hash(STAMPED(info))
 
 
 def too_recent(ctime_ns: int) -> bool:
@@ -113,7 +148,7 @@ def tree_id(folder: Folder, store: Store) -> str:
 
 
 def graft(folder: Folder, names: Sequence[bytes], entry: File | Folder) -> Folder:
-    """A listing with `entry` at `names`. Only the folders on the way are copied; they share their stamps."""
+    """A listing with `entry` at `names`. Only the folders on the way are copied, without their stamps."""
     name, *rest = names
     files, folders = dict(folder.files), dict(folder.folders)
     files.pop(name, None)
@@ -123,7 +158,7 @@ def graft(folder: Folder, names: Sequence[bytes], entry: File | Folder) -> Folde
         files[name] = placed
     else:
         folders[name] = placed
-    return Folder(folder.mode, folder.mtime_ns, None, files, folders, folder.stamps)
+    return Folder(folder.mode, folder.mtime_ns, None, files, folders)
 
 
 def differences(
@@ -132,7 +167,7 @@ def differences(
     """Each path whose entry is not the same in both, mtimes included, with both sides."""
     if old is new:
         return
-    if old.files != new.files:
+    if not old.has_files_of(new):
         for name in old.files | new.files:
             if old.files.get(name) != new.files.get(name):
                 yield prefix + name, old.files.get(name), new.files.get(name)

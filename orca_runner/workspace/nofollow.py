@@ -4,10 +4,12 @@ import errno
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+from orca_runner.workspace.survey import FOLDER_FLAGS
+from orca_runner.workspace.survey import list_names as list_names
+
 # Without O_NONBLOCK, a FIFO swapped in for the file would hang us.
 _FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
@@ -50,16 +52,36 @@ def by_fd(fd: int) -> str:
 @contextmanager
 def open_root(path: Path, *, unlock: bool = False) -> Iterator[int]:
     """A folder whose own path is trusted."""
-    with _opened(path.resolve(), _FOLDER, None, 0o500 * unlock) as fd:
+    with _opened(path.resolve(), FOLDER_FLAGS, None, 0o500 * unlock) as fd:
         yield fd
 
 
-@contextmanager
-def open_folder(parent: int, *names: bytes, unlock: bool = False) -> Iterator[int]:
+def open_folder(parent: int, *names: bytes, unlock: bool = False) -> AbstractContextManager[int]:
     """The folder at `names` below `parent`. With `unlock`, even if its owner has shut themselves out."""
+    if len(names) == 1 and (not unlock or may(parent, names[0], os.R_OK | os.X_OK)):
+        return _Child(parent, names[0])
+    return _descend(parent, names, unlock)
+
+
+class _Child:
+    """The usual step of a walk, at a tenth of the cost of generators and exit stacks."""
+
+    def __init__(self, parent: int, name: bytes) -> None:
+        self._parent, self._name = parent, name
+
+    def __enter__(self) -> int:
+        self._fd = os.open(self._name, FOLDER_FLAGS, dir_fd=self._parent)
+        return self._fd
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._fd)
+
+
+@contextmanager
+def _descend(parent: int, names: Iterable[bytes], unlock: bool) -> Iterator[int]:
     with ExitStack() as stack:
         for name in names:
-            parent = stack.enter_context(_opened(name, _FOLDER, parent, 0o500 * unlock))
+            parent = stack.enter_context(_opened(name, FOLDER_FLAGS, parent, 0o500 * unlock))
         yield parent
 
 
@@ -106,12 +128,6 @@ def read_or_empty(parent: int, path: bytes, limit: int, *, unlock: bool = False)
         return b""
 
 
-def list_names(fd: int) -> list[bytes]:
-    names = os.listdir(fd)
-    # One call to the codec for the whole folder.
-    return os.fsencode("/".join(names)).split(b"/") if names else []
-
-
 def entries(fd: int, names: Iterable[bytes] | None = None) -> Iterator[tuple[bytes, os.stat_result]]:
     """Those of `names`, or of all in the folder, that are still there."""
     lstat = os.lstat
@@ -120,6 +136,15 @@ def entries(fd: int, names: Iterable[bytes] | None = None) -> Iterator[tuple[byt
             yield name, lstat(name, dir_fd=fd)
         except FileNotFoundError:
             continue
+
+
+def statuses(fd: int) -> dict[bytes, os.stat_result]:
+    """`entries` of a whole folder."""
+    names, lstat = list_names(fd), os.lstat
+    try:
+        return {name: lstat(name, dir_fd=fd) for name in names}
+    except FileNotFoundError:
+        return dict(entries(fd, names))
 
 
 def write_all(fd: int, data: bytes) -> None:

@@ -44,10 +44,23 @@ class _Pack:
         self.files = stem.with_suffix(".pack"), stem.with_suffix(".idx")
 
     @cached_property
+    def _index(self) -> bytes:
+        return self.files[1].read_bytes()
+
+    def _end_of(self, first_byte: int) -> int:
+        """Where in the index the ids that start with this byte end."""
+        at = 8 + 4 * first_byte
+        return _IDS_OFFSET + (20 * int.from_bytes(self._index[at : at + 4]) if first_byte >= 0 else 0)
+
+    @cached_property
     def ids(self) -> set[bytes]:
-        index = self.files[1].read_bytes()
-        end = _IDS_OFFSET + 20 * int.from_bytes(index[_IDS_OFFSET - 4 : _IDS_OFFSET])
-        return {index[start : start + 20] for start in range(_IDS_OFFSET, end, 20)}
+        index = self._index
+        return {index[start : start + 20] for start in range(_IDS_OFFSET, self._end_of(255), 20)}
+
+    def __contains__(self, oid: bytes) -> bool:
+        """For a few ids, this is quicker than making the set."""
+        at = self._index.find(oid, self._end_of(oid[0] - 1), self._end_of(oid[0]))
+        return at >= 0 and (at - _IDS_OFFSET) % 20 == 0
 
 
 class SharedPacks:
@@ -68,13 +81,15 @@ class SharedPacks:
     def ids(self) -> set[bytes]:
         return set().union(*(pack.ids for pack in self._packs))
 
+    def __contains__(self, oid: bytes) -> bool:
+        return any(oid in pack for pack in self._packs)
+
     def add(self, name: str) -> None:
         if name not in self.names:
             self._packs.append(_Pack(self.folder / name))
 
     def drop_holding(self, ids: Collection[bytes]) -> None:
-        if ids:
-            self._packs = [pack for pack in self._packs if pack.ids.isdisjoint(ids)]
+        self._packs = [pack for pack in self._packs if not any(oid in pack for oid in ids)]
 
     def drop_stale(self, wanted: Collection[bytes]) -> None:
         """Let go of the packs that are mostly about something else."""
@@ -102,6 +117,13 @@ def locked_packs(root: Path) -> Iterator[tuple[Path, Path]]:
     with open_root(top) as fd:
         fcntl.flock(fd, fcntl.LOCK_EX)
         yield files, history
+
+
+def _deflate(data: bytes) -> bytes:
+    """Zlib's tables are sized to the data, as clearing whole ones takes longer than packing a small file."""
+    bits = min(max(len(data).bit_length(), 9), zlib.MAX_WBITS)
+    packer = zlib.compressobj(1, zlib.DEFLATED, bits, bits - 7)
+    return packer.compress(data) + packer.flush()
 
 
 class PackWriter:
@@ -132,7 +154,7 @@ class PackWriter:
                 header[-1] |= 0x80
                 header.append(rest & 0x7F)
                 rest >>= 7
-            packed = zlib.compress(data, 1)
+            packed = _deflate(data)
             self._objects[oid] = self._size, zlib.crc32(packed, zlib.crc32(header))
             self._size += self._file.write(header) + self._file.write(packed)
         return oid

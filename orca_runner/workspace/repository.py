@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orca_runner.host import Host
-from orca_runner.workspace.bundles import is_bundle
+from orca_runner.workspace.bundles import SUFFIX, is_bundle
 from orca_runner.workspace.git import Git, GitError
 from orca_runner.workspace.nofollow import open_root
 
@@ -27,6 +27,8 @@ _OWN_SETTINGS = (
 # These say that a merge is under way, which the agent may be asked to finish.
 _OPERATION_HEADS = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 _COPIED = ("index", "info/sparse-checkout", "MERGE_MSG", "MERGE_MODE", *_OPERATION_HEADS)
+# Paths in a row that have the same folder.
+_NEIGHBOURS = re.compile(rb"((?:[^/\0]*+/)*+)[^\0]*+\0(?:\1[^/\0]*+\0)*+")
 
 
 class Ref(NamedTuple):
@@ -46,9 +48,11 @@ class Source:
         self.path = path
         self.prefix = path + b"/" if path else b""
         self.git = git = Git(root / os.fsdecode(path), host.env | {"HOME": str(host.home)})
-        self.tracked = git.run("ls-files", "-z").split(b"\0")[:-1]
+        self._tracked = git.run("ls-files", "-z")
+        self.file_count = self._tracked.count(b"\0")
+        named = self._tracked.split(b"\0") if SUFFIX.encode() + b"\0" in self._tracked else []
         with open_root(git.folder) as top:
-            self.bundles = [file for file in self.tracked if is_bundle(top, file)]
+            self.bundles = [file for file in named if is_bundle(top, file)]
         lines = git.run("rev-parse", "--git-dir", "--git-common-dir", "--show-object-format").splitlines()
         self._git_dir, self.common_dir = (git.folder / os.fsdecode(line) for line in lines[:2])
         self._sha1 = lines[2] == b"sha1"
@@ -60,9 +64,14 @@ class Source:
                 git.settings[os.fsdecode(key)] = ""
 
         default = host.config_dir.parent / "git" / "ignore"
-        named = os.fsdecode(dict(self._config).get(b"core.excludesfile", bytes(default)))
-        own = host.home / named[2:] if named.startswith("~/") else git.folder / named
+        given = os.fsdecode(dict(self._config).get(b"core.excludesfile", bytes(default)))
+        own = host.home / given[2:] if given.startswith("~/") else git.folder / given
         self.excludes = b"\n".join(filter(None, map(_read, (own, self.common_dir / "info" / "exclude"))))
+
+    def tracked(self) -> Iterator[tuple[bytes, list[bytes]]]:
+        """A folder's prefix, and names that git tracks in it. A folder may come more than once."""
+        for run in _NEIGHBOURS.finditer(self._tracked):
+            yield run[1], (b"\0" + run[0][:-1]).split(b"\0" + run[1])[1:]
 
     def read_state(self) -> None:
         """The rest, which a scan of the files does not have to wait for."""
@@ -89,15 +98,6 @@ class Source:
             b"config": _OWN_SETTINGS + b"".join(_setting(*item) for item in self._config),
             b"info/exclude": self.excludes + b"\n",
         }
-
-    def is_dirty(self) -> bool | None:
-        try:
-            status = self.git.run(
-                "status", "--porcelain", "-z", "--no-renames", "-unormal", "--ignore-submodules=dirty"
-            )
-        except GitError:
-            return None
-        return any(line and not line.startswith(b".orca/", 3) for line in status.split(b"\0"))
 
     def _index_without_bundles(self) -> bytes:
         """The agent's git does not miss them, and its commits keep them."""

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections.abc import Set
 from pathlib import Path
 from stat import S_ISDIR, S_ISLNK, S_ISREG
 
@@ -9,11 +10,13 @@ from orca_runner.workspace import nofollow
 from orca_runner.workspace.listing import File, Folder, Store, seal, stamp, too_recent
 from orca_runner.workspace.paths import MAX_DEPTH, RESERVED
 from orca_runner.workspace.selection import Place, Reason, Selection
+from orca_runner.workspace.survey import STAMPED, names_in, pack
 
 MAX_FILE_BYTES = 256 << 20
 
 # Where to look, by name: at all of that entry (None), or only at these places inside it.
 Touched = dict[bytes, "Touched | None"]
+_Statuses = dict[bytes, os.stat_result]
 
 
 class Scanner:
@@ -49,17 +52,25 @@ class Scanner:
         new = Folder(own.st_mode, own.st_mtime_ns)
         if touched is None:
             self.entering(place)
+        known = self._selection.known.get(place.prefix, frozenset())
+        withheld = self._selection.withheld.get(place.prefix)
+        skipped = RESERVED | withheld if withheld else RESERVED
+        intact, vouched = False, old.stored_stamps
+        if touched is None:
+            found = nofollow.statuses(place.fd)
+            others = None if withheld else _others_if_intact(found, old, known)
+            if others is not None:
+                found, intact = others, True
         else:
-            new.files, new.folders, new.stamps = dict(old.files), dict(old.folders), dict(old.stamps)
+            found = dict(nofollow.entries(place.fd, touched))
+            new.stored_files, new.stored_stamps = dict(old.files), dict(old.stamps)
+            new.folders = dict(old.folders)
             for name in touched:
                 new.files.pop(name, None)
                 new.folders.pop(name, None)
                 new.stamps.pop(name, None)
-        known = self._selection.known.get(place.prefix, ())
-        withheld = self._selection.withheld.get(place.prefix)
-        skipped = RESERVED | withheld if withheld else RESERVED
 
-        for name, info in nofollow.entries(place.fd, touched):
+        for name, info in found.items():
             if name in skipped:
                 continue
             try:
@@ -83,6 +94,12 @@ class Scanner:
                 elif error.errno not in nofollow.GONE:
                     raise
 
+        if intact and new.files:
+            new.stored_files, new.stored_stamps = old.files | new.files, old.stamps | new.stamps
+        elif intact:
+            new.stored_files, new.stored_stamps = old.stored_files, vouched
+        if touched is None:
+            new.pack_stamps()
         if new.has_tree_of(old):
             new.tree = old.tree
         seal(new, self._store)
@@ -113,3 +130,20 @@ class Scanner:
         new.files[name] = File(info.st_mode, info.st_mtime_ns, self._store(b"blob", data))
         if vouched:
             new.stamps[name] = stamp(info)
+
+
+def _others_if_intact(found: _Statuses, old: Folder, known: Set[bytes]) -> _Statuses | None:
+    """All that `old` has no file for, if its files are as they were and no rule can leave one out.
+
+    This is most of a scan, so it loops in C alone.
+    """
+    if not isinstance(packed := old.stored_stamps, bytes):
+        return None
+    names = names_in(packed)
+    try:
+        now = pack(names, map(hash, map(STAMPED, map(found.__getitem__, names))))
+    except KeyError:
+        return None
+    if now != packed or not all(map(known.__contains__, names)):
+        return None
+    return {name: found[name] for name in sorted(found.keys() - names)} if len(found) > len(names) else {}

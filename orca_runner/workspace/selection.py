@@ -3,7 +3,7 @@
 import os
 import re
 import warnings
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from enum import Enum
 from fnmatch import fnmatchcase
@@ -117,7 +117,7 @@ class Place:
 class Selection:
     def __init__(
         self,
-        known: Mapping[bytes, Collection[bytes]],
+        known: Mapping[bytes, Set[bytes]],
         excludes: bytes,
         track: Iterable[str],
         withheld: Iterable[bytes],

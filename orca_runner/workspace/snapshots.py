@@ -58,7 +58,7 @@ class Snapshotter:
         self._watcher = Watcher()
         # Until a scan has run to its end, the watcher's news cannot be relied on.
         self._in_step = False
-        known = {prefix: folder.files for prefix, folder in leased.top.walk() if folder.tree != b""}
+        known = {prefix: folder.files.keys() for prefix, folder in leased.top.walk() if folder.tree != b""}
         withheld = map(os.fsencode, [*start.exposed, *(folder.path for folder in start.dependencies)])
         masked = [os.fsencode(path) for path in start.masked if in_place]
         self._stand_ins = [

@@ -10,7 +10,7 @@ from pathlib import Path
 from orca_runner.host import Host
 from orca_runner.reporter import Reporter
 from orca_runner.workspace.capture import capture
-from orca_runner.workspace.copies import lease
+from orca_runner.workspace.copies import lease, surveying
 from orca_runner.workspace.pending import pending_dir
 from orca_runner.workspace.shadow import Shadow
 from orca_runner.workspace.snapshots import Snapshotter
@@ -108,9 +108,11 @@ class Run:
     def lease(self, owner=None):
         project = self.project
         hold = project.place / f"hold-{next(project.numbers)}"
-        with lease(
-            project.root, self.dir, self.start, project.host, project.notes, owner=owner, hold=hold
-        ) as copy:
+        root, host = project.root, project.host
+        with (
+            surveying(root, host, hold=hold),
+            lease(root, self.dir, self.start, host, project.notes, owner=owner, hold=hold) as copy,
+        ):
             self.view = copy.path
             yield copy
         shutil.rmtree(hold)

@@ -207,6 +207,19 @@ def test_a_second_run_reads_only_what_changed_and_shares_the_rest(project, monke
         assert pack.samefile(second.dir / pack.relative_to(first.dir))
 
 
+def test_a_second_run_sees_what_happened_beside_unchanged_files(project):
+    names = [f"{folder}/{name}" for folder in "abcde" for name in ("same", "other")]
+    project.commit(dict.fromkeys(names, "1") | {"e/inner/x": "1", "e/z": "1"})
+    time.sleep(0.05)
+    project.write({"d/other": "too new to be known again"})
+    project.capture()
+    project.write({"a/new": "1", ".git/info/exclude": "c/other\n"})
+    project.git("rm", "-q", "--cached", "c/other")
+    for name in ("b/other", "d/other", "e/inner/x"):
+        (project.root / name).unlink()
+    assert set(project.capture().files()) == {*names, "a/new", "e/z"} - {"b/other", "c/other", "d/other"}
+
+
 def test_runs_stay_whole_when_shared_packs_are_lost_or_pile_up(project):
     project.write({"stable": "1"})
     runs = []

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from orca_runner.errors import OrcaError, TraceError
-from orca_runner.workspace import layout
+from orca_runner.workspace import copies, layout
 from orca_runner.workspace.copies import lease
 from orca_runner.workspace.listing import File, Folder, object_id, tree_id
 from orca_runner.workspace.start import Dependency
@@ -49,7 +49,9 @@ def test_a_run_without_the_side_file_still_builds(run):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_nothing_that_an_earlier_agent_did_survives(run, tmp_path, seed):
+def test_nothing_that_an_earlier_agent_did_survives(run, tmp_path, seed, monkeypatch):
+    if seed % 2:
+        monkeypatch.setattr(copies, "_LARGE_LISTING_BYTES", 0)
     with run.lease() as first:
         expected = state_of(first.path)
     with run.lease():
@@ -74,6 +76,25 @@ def test_a_recycled_copy_keeps_what_is_right_and_follows_the_run(project, run):
     with project.capture().lease() as copy:
         assert (copy.path / "private").stat().st_ctime_ns == untouched
         assert state_of(copy.path, skip=[".git"]) == state_of(project.root, skip=[".git", ".orca"])
+
+
+def test_a_large_copy_is_looked_over_by_another_process(project, run, monkeypatch):
+    with run.lease() as copy:
+        expected = state_of(copy.path)
+    (copy.path / "bin/run").write_text("changed between two runs")
+    monkeypatch.setattr(copies, "_LARGE_LISTING_BYTES", 0)
+    monkeypatch.delattr(copies, "look")
+    with run.lease():
+        assert state_of(copy.path) == expected
+
+
+def test_a_copy_has_modes_that_the_umask_would_take_away(project, run):
+    umask = os.umask(0o077)
+    try:
+        with run.lease() as copy:
+            assert state_of(copy.path, skip=[".git"]) == state_of(project.root, skip=[".git", ".orca"])
+    finally:
+        os.umask(umask)
 
 
 def test_a_copy_is_held_until_its_hold_folder_is_gone(project, run, tmp_path):
@@ -124,6 +145,9 @@ FORGERIES = {
         run, "start", dataclasses.replace(run.start, exposed=("../home/.gitconfig",))
     ),
     "history link": lambda run: (shutil.rmtree(run.dir / "history"), (run.dir / "history").symlink_to("fs")),
+    "no map of files": lambda run: layout.write(
+        run.dir / layout.LAYOUT_FILE, layout.Layout(layout.VERSION, Folder(stored_files=[1]), b"", [])
+    ),
     "garbage": lambda run: (run.dir / layout.LAYOUT_FILE).write_bytes(b"\xc1"),
 }
 
