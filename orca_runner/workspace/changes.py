@@ -103,7 +103,13 @@ def _diff(before: bytes, after: bytes) -> "pygit2.Patch":
 def _count_lines(before: bytes, after: bytes) -> tuple[int, int]:
     if before == after or any(len(d) > _MAX_COUNTED_BYTES or b"\0" in d[:8000] for d in (before, after)):
         return 0, 0
-    return _diff(before, after).line_stats[1:]
+    if before and after:
+        return _diff(before, after).line_stats[1:]
+    return _line_count(after), _line_count(before)
+
+
+def _line_count(data: bytes) -> int:
+    return data.count(b"\n") + (data[-1:] not in (b"", b"\n"))
 
 
 def _quoted(path: bytes) -> bytes:

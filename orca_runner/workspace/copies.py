@@ -66,7 +66,7 @@ def lease(
     """
     shadow = Shadow(run_dir / "fs")
     recorded = layout.read_versioned(run_dir / layout.LAYOUT_FILE, Layout)
-    slot, survey = _surveys.pop(hold, None) or (_claim(root, host, hold), None)
+    slot, survey = _surveys.pop(hold) if hold in _surveys else (_claim(root, host, hold), None)
     copy = WorkingCopy(slot / "work", slot / "listing")
     before = layout.read_cached(copy.listing, Leased)
     have = before.top if before and before.owner == owner else Folder()

@@ -86,7 +86,7 @@ def _descend(parent: int, names: Iterable[bytes], unlock: bool) -> Iterator[int]
 
 
 @contextmanager
-def open_file(parent: int, name: bytes, *, unlock: bool = False) -> Iterator[int]:
+def open_file(parent: int | None, name: bytes, *, unlock: bool = False) -> Iterator[int]:
     with _opened(name, _FILE, parent, 0o400 * unlock) as fd:
         _regular_size(fd)
         yield fd
@@ -99,7 +99,13 @@ def _regular_size(fd: int) -> int:
     return info.st_size
 
 
-def read_file(parent: int, name: bytes, limit: int, *, unlock: bool = False) -> bytes:
+def open_regular(path: bytes) -> int:
+    """The caller closes it."""
+    with open_file(None, path) as fd:
+        return os.dup(fd)
+
+
+def read_file(parent: int | None, name: bytes, limit: int, *, unlock: bool = False) -> bytes:
     """A regular file's content. Raises OSError, with EFBIG past `limit` bytes."""
     try:
         fd = os.open(name, _FILE, dir_fd=parent)

@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import struct
+import weakref
 import zlib
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator
@@ -18,13 +19,14 @@ from pathlib import Path
 from orca_runner.errors import WorkspaceError
 from orca_runner.files import private_dir, write_atomic
 from orca_runner.workspace.listing import Kind, object_id
-from orca_runner.workspace.nofollow import open_root
+from orca_runner.workspace.nofollow import open_regular, open_root, read_file
 
 PACK_FILE = re.compile(r"pack-[0-9a-f]{40}\.(pack|idx)")
 PACK_TYPES: dict[Kind, int] = {b"commit": 1, b"tree": 2, b"blob": 3, b"tag": 4}
 # Past this many packs, all but the largest few are dropped and what is still needed is packed again.
 _MAX_PACKS, _KEPT_PACKS = 24, 4
 _IDS_OFFSET = 8 + 256 * 4
+_MAX_BYTES = 1 << 30
 
 
 def link_or_copy(source: Path, target: Path) -> None:
@@ -38,14 +40,14 @@ def link_or_copy(source: Path, target: Path) -> None:
         shutil.copy(source, target)
 
 
-class _Pack:
+class Pack:
     def __init__(self, stem: Path) -> None:
         self.name = stem.name
         self.files = stem.with_suffix(".pack"), stem.with_suffix(".idx")
 
     @cached_property
     def _index(self) -> bytes:
-        return self.files[1].read_bytes()
+        return read_file(None, bytes(self.files[1]), _MAX_BYTES)
 
     def _end_of(self, first_byte: int) -> int:
         """Where in the index the ids that start with this byte end."""
@@ -59,8 +61,40 @@ class _Pack:
 
     def __contains__(self, oid: bytes) -> bool:
         """For a few ids, this is quicker than making the set."""
-        at = self._index.find(oid, self._end_of(oid[0] - 1), self._end_of(oid[0]))
-        return at >= 0 and (at - _IDS_OFFSET) % 20 == 0
+        return self._position(oid) is not None
+
+    def _position(self, oid: bytes) -> int | None:
+        at = self._index.find(oid, self._end_of(oid[0] - 1), self._end_of(oid[0])) if oid else -1
+        return (at - _IDS_OFFSET) // 20 if at >= 0 and (at - _IDS_OFFSET) % 20 == 0 else None
+
+    @cached_property
+    def _fd(self) -> int:
+        fd = open_regular(bytes(self.files[0]))
+        weakref.finalize(self, os.close, fd)
+        return fd
+
+    def read(self, kind: Kind, oid: bytes) -> bytes | None:
+        """Unchecked. None unless it is stored whole, in the first 2 GiB."""
+        if (position := self._position(oid)) is None:
+            return None
+        # After the ids come a checksum for each, and then the offsets.
+        count = (self._end_of(255) - _IDS_OFFSET) // 20
+        at = _IDS_OFFSET + 24 * count + 4 * position
+        offset = int.from_bytes(self._index[at : at + 4])
+        start = os.pread(self._fd, 4096, offset)
+        if offset >> 31 or not start or start[0] >> 4 & 7 != PACK_TYPES[kind]:
+            return None
+        size, used = start[0] & 15, 1
+        while start[used - 1] & 0x80 and used < min(len(start), 5):
+            size |= (start[used] & 0x7F) << 7 * used - 3
+            used += 1
+        unpacker, most = zlib.decompressobj(), min(size, _MAX_BYTES) + 1
+        data = unpacker.decompress(start[used:], most)
+        if not unpacker.eof and len(data) < most:
+            # Data that cannot be compressed grows a little.
+            rest = os.pread(self._fd, most + most // 4, offset + len(start))
+            data += unpacker.decompress(rest, most - len(data))
+        return data
 
 
 class SharedPacks:
@@ -68,7 +102,7 @@ class SharedPacks:
 
     def __init__(self, folder: Path, names: Collection[str]) -> None:
         self.folder = folder
-        packs = (_Pack(folder / name) for name in names)
+        packs = (Pack(folder / name) for name in names)
         self._packs = [pack for pack in packs if all(file.is_file() for file in pack.files)]
         if len(self._packs) > _MAX_PACKS:
             self._packs.sort(key=lambda pack: -pack.files[0].stat().st_size)
@@ -86,7 +120,7 @@ class SharedPacks:
 
     def add(self, name: str) -> None:
         if name not in self.names:
-            self._packs.append(_Pack(self.folder / name))
+            self._packs.append(Pack(self.folder / name))
 
     def drop_holding(self, ids: Collection[bytes]) -> None:
         self._packs = [pack for pack in self._packs if not any(oid in pack for oid in ids)]
@@ -119,7 +153,7 @@ def locked_packs(root: Path) -> Iterator[tuple[Path, Path]]:
         yield files, history
 
 
-def _deflate(data: bytes) -> bytes:
+def deflate(data: bytes) -> bytes:
     """Zlib's tables are sized to the data, as clearing whole ones takes longer than packing a small file."""
     bits = min(max(len(data).bit_length(), 9), zlib.MAX_WBITS)
     packer = zlib.compressobj(1, zlib.DEFLATED, bits, bits - 7)
@@ -154,7 +188,7 @@ class PackWriter:
                 header[-1] |= 0x80
                 header.append(rest & 0x7F)
                 rest >>= 7
-            packed = _deflate(data)
+            packed = deflate(data)
             self._objects[oid] = self._size, zlib.crc32(packed, zlib.crc32(header))
             self._size += self._file.write(header) + self._file.write(packed)
         return oid
@@ -171,7 +205,7 @@ class PackWriter:
         self._file.flush()
         # Later runs rely on this pack without reading it, so it must outlive a power cut.
         os.fsync(self._file.fileno())
-        pack = _Pack(self._folder / f"pack-{checksum.hex()}")
+        pack = Pack(self._folder / f"pack-{checksum.hex()}")
         self._path.replace(pack.files[0])
         write_atomic(pack.files[1], b"".join(self._index(checksum)), sync=True)
         for file in pack.files:

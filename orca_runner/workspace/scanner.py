@@ -7,7 +7,7 @@ from pathlib import Path
 from stat import S_ISDIR, S_ISLNK, S_ISREG
 
 from orca_runner.workspace import nofollow
-from orca_runner.workspace.listing import File, Folder, Store, seal, stamp, too_recent
+from orca_runner.workspace.listing import File, Folder, Kind, Store, seal, stamp, too_recent
 from orca_runner.workspace.paths import MAX_DEPTH, RESERVED
 from orca_runner.workspace.selection import Place, Reason, Selection
 from orca_runner.workspace.survey import STAMPED, names_in, pack
@@ -24,7 +24,7 @@ class Scanner:
 
     def __init__(self, selection: Selection, store: Store, *, unlock: bool) -> None:
         self._selection = selection
-        self._store = store
+        self._keep = store
         self._unlock = unlock
         # Of the last scan.
         self.left_out: dict[bytes, Reason] = {}
@@ -46,6 +46,15 @@ class Scanner:
     def can_vouch(self, info: os.stat_result) -> bool:
         """Whether a file that is about to be read can be known again by its stamp."""
         return not too_recent(info.st_ctime_ns)
+
+    def _store(self, kind: Kind, data: bytes) -> bytes:
+        try:
+            return self._keep(kind, data)
+        except OSError as error:
+            # It must not pass for a file that has gone, or is too large.
+            if error.errno in nofollow.GONE or error.errno == errno.EFBIG:
+                raise OSError(errno.EIO, error.strerror) from error
+            raise
 
     def _folder(self, place: Place, old: Folder, touched: Touched | None) -> Folder:
         own = os.fstat(place.fd)

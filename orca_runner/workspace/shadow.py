@@ -6,7 +6,8 @@ Only `objects/` is opened, so the configuration and alternates of a run from a s
 import re
 import stat
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import chain
 from os import fsdecode, fsencode
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,6 +27,7 @@ from orca_runner.workspace.listing import (
     object_id,
     tree_id,
 )
+from orca_runner.workspace.objects import ObjectFolder
 from orca_runner.workspace.packs import PACK_FILE, PACK_TYPES, link_or_copy
 
 if TYPE_CHECKING:
@@ -37,6 +39,7 @@ _LOOSE_FILE = re.compile(r"[0-9a-f]{38}")
 GITLINK = 0o160000
 # A few forged trees that name each other can describe billions of files.
 _MAX_ENTRIES = 2_000_000
+_KEPT_TREES = 32
 _CONFIG = b"[core]\n\tbare = true\n\tautocrlf = false\n\tfsmonitor = false\n[gc]\n\tauto = 0\n"
 _HINT = "copy the whole run folder again, with its fs/, or record a new run"
 
@@ -65,6 +68,10 @@ class Shadow:
     def __init__(self, git_dir: Path) -> None:
         self._git_dir = git_dir
         self._made = False
+        # From one snapshot to the next, half of the trees were read a moment ago.
+        self._entries = lru_cache(_KEPT_TREES)(self._read_entries)
+        self._objects = ObjectFolder(git_dir / "objects")
+        self.batch = self._objects.batch
 
     @cached_property
     def _odb(self) -> "pygit2.Odb":
@@ -80,9 +87,11 @@ class Shadow:
         if not self._made:
             init_git_dir(self._git_dir)
             self._made = True
-        return self._odb.write(PACK_TYPES[kind], data).raw
+        return self._objects.write(kind, data)
 
     def read(self, kind: Kind, oid: bytes) -> bytes:
+        if (data := self._objects.read(kind, oid)) is not None:
+            return data
         import pygit2
 
         try:
@@ -178,13 +187,14 @@ class Shadow:
                         problems.append(f"snapshot {tree}: {paths.shown(path)}: {error.message}")
         return problems
 
-    def _entries(self, tree: bytes) -> dict[bytes, tuple[bytes, bytes]]:
+    def _read_entries(self, tree: bytes) -> dict[bytes, tuple[bytes, bytes]]:
         if tree == _EMPTY_TREE:
             return {}
         data = self.read(b"tree", tree)
-        entries = {name: (mode, oid) for mode, name, oid in TREE_ENTRY.findall(data)}
+        found = TREE_ENTRY.findall(data)
+        entries = {name: (mode, oid) for mode, name, oid in found}
         # A name given twice, as a link and as a folder, is how a forged tree puts a link in mid-path.
-        if sum(len(name) + len(mode) + 22 for name, (mode, _) in entries.items()) != len(data):
+        if len(entries) != len(found) or len(b"".join(chain(*found))) + 2 * len(found) != len(data):
             raise TraceError(f"tree {tree.hex()} in {self._git_dir} is malformed", _HINT)
         return entries
 

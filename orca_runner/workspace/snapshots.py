@@ -87,14 +87,16 @@ class Snapshotter:
         sure = sure and self._in_step and not any(names[-1] in (IGNORE_FILE, VENV_MARK) for names in paths)
         self._in_step = False
         self._distrust(paths)
-        if sure and paths:
-            self._top = self._scanner.scan(self._view, self._top, _as_touched(paths))
-            sure = not self._scanner.saw_hard_link
-        if not sure:
-            self._watcher.start_over()
-            self._top = self._scanner.scan(self._view, self._top)
-        self._in_step = True
         top = self._top
+        # A listing counts only once all that it names is stored.
+        with self.shadow.batch():
+            if sure and paths:
+                top = self._scanner.scan(self._view, top, _as_touched(paths))
+                sure = not self._scanner.saw_hard_link
+            if not sure:
+                self._watcher.start_over()
+                top = self._scanner.scan(self._view, top)
+        self._top, self._in_step = top, True
         for names, file in self._stand_ins:
             top = graft(top, names, file)
         return tree_id(top, self.shadow.store)

@@ -1,3 +1,4 @@
+import random
 import shutil
 
 import pytest
@@ -64,6 +65,29 @@ def test_verify_names_missing_and_altered_objects(shadow, tmp_path):
     (objects / three[:2] / three[2:]).unlink()
     problems = Shadow(objects.parent).verify([first, "f" * 40, "junk", second])
     assert len(problems) == 4 and ": c: " in problems[2] and ": d/b: " in problems[3]
+
+
+@pytest.mark.parametrize("size", [0, 15, 16, 5000, 300_000])
+def test_many_objects_at_once_go_into_a_pack_that_git_and_we_both_read(project, shadow, tmp_path, size):
+    files = {f"d/{number}": b"%d" % number for number in range(150)} | {"last": random.randbytes(size)}
+    with shadow.batch():
+        made = tree(shadow, files)
+    git_dir = tmp_path / "run/fs"
+    assert len(list(git_dir.glob("objects/??/*"))) == 100
+    project.git("--git-dir", git_dir, "fsck", "--strict")
+    reader = Shadow(git_dir)
+    assert {path: data for path, (data, _) in reader.read_files(made).items()} == files
+    assert "_odb" not in vars(reader)
+
+
+def test_a_pack_with_deltas_is_read_too(project, tmp_path):
+    text = "".join(f"line {number}\n" for number in range(500))
+    project.commit({"a": text, "b": text + "more\n"})
+    project.git("gc", "-q")
+    reader = Shadow(project.root / ".git")
+    files = reader.read_files(project.git("rev-parse", "HEAD^{tree}"))
+    assert (files["a"][0].decode(), files["b"][0].decode()) == (text, text + "more\n")
+    assert "_odb" in vars(reader)
 
 
 def test_alternates_are_not_honoured_but_shared_objects_are_whole(shadow, tmp_path):
