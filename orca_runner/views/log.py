@@ -9,7 +9,8 @@ from functools import cached_property
 from typing import Any
 
 from orca_runner.dialects.conversation import Reply, Text
-from orca_runner.dialects.dialect import Dialect
+from orca_runner.dialects.dialect import Dialect, ReplyReader
+from orca_runner.dialects.events import collect
 from orca_runner.dialects.registry import by_id
 from orca_runner.errors import OrcaError, TraceError, UsageError
 from orca_runner.trace.event import Event, is_count
@@ -22,6 +23,8 @@ _ASKED_BY = {
     "net.response": "net.request",
     "mcp.response": "mcp.request",
 }
+
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 @dataclass
@@ -69,9 +72,12 @@ class Log:
 
     def question(self, answer: Event) -> Event | None:
         """The request, call or command that an event answers."""
-        causes = (self.by_seq.get(seq) for seq in answer.causes)
-        named = next((cause for cause in causes if cause and cause.type == _ASKED_BY.get(answer.type)), None)
-        return named or self._by_position.get(answer.seq)
+        if (asked_by := _ASKED_BY.get(answer.type)) is None:
+            return None
+        for seq in answer.causes:
+            if (cause := self.by_seq.get(seq)) and cause.type == asked_by:
+                return cause
+        return self._by_position.get(answer.seq)
 
     @cached_property
     def _by_position(self) -> dict[int, Event]:
@@ -127,10 +133,8 @@ class Log:
 
     def is_folded(self, event: Event) -> bool:
         """The harness's own shells, and its telemetry that was refused."""
-        asked = self.question(event) or event
-        return any(
-            e.attrs.get("housekeeping") is True or e.attrs.get("quiet") is True for e in (event, asked)
-        )
+        asked = self.question(event)
+        return _is_housekeeping(event) or (asked is not None and _is_housekeeping(asked))
 
     def relative(self, text: str) -> str:
         return text.replace(f"{self.top}/", "") if len(self.top) > 1 else text
@@ -155,7 +159,22 @@ class Log:
     def said(self, response: Event) -> str:
         """A reply's text, without its reasoning and its calls. Empty if it cannot be read."""
         with suppress(OrcaError):
-            return "\n".join(block.text for block in self.reply(response).blocks if isinstance(block, Text))
+            return _prose(self.reply(response))
+        return ""
+
+    def opening(self, response: Event, chars: int) -> str:
+        """The start of `said`: all of it, or at least that much. The rest of a stream is not decoded."""
+        if response.seq in self._replies:
+            return self.said(response)
+        with suppress(OrcaError):
+            reader = ReplyReader(dialect_of(self.question(response) or response))
+            body, heard, start, step = self.trace.body(response), [], 0, 16 * chars
+            while start + step < len(body):
+                heard += reader.feed(body[start : start + step])
+                if len((text := _prose(collect(heard))).strip()) >= chars:
+                    return text
+                start, step = start + step, 2 * step
+            return _prose(collect([*heard, *reader.feed(body[start:]), *reader.close()]))
         return ""
 
     def model(self, event: Event) -> str:
@@ -177,14 +196,24 @@ class Log:
         return "\n".join(strings(payload)) if isinstance(payload, dict) else words(payload)
 
 
+def _is_housekeeping(event: Event) -> bool:
+    return event.attrs.get("housekeeping") is True or event.attrs.get("quiet") is True
+
+
+def _prose(reply: Reply) -> str:
+    return "\n".join(block.text for block in reply.blocks if isinstance(block, Text))
+
+
 def dialect_of(request: Event) -> Dialect:
     return by_id(words(request.attrs.get("dialect", "anthropic")))
 
 
 def words(value: object) -> str:
+    if isinstance(value, str) or type(value) is int:
+        return str(value)
     if isinstance(value, bytes):
         return value.decode(errors="replace")
-    return value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)
+    return "" if value is None else _as_json(value)
 
 
 def clipped(text: str, most: int) -> str:

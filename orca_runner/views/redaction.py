@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from orca_runner.agents.own_secrets import own_secrets
@@ -46,6 +46,15 @@ class Redaction:
         removals = [one for one in self._redactor.find(data) if data[one.start : one.end] != one.placeholder]
         self.removed.update(one.placeholder for one in removals)
         return replace(data, removals)
+
+    def pieces(self, pieces: Sequence[bytes]) -> list[bytes]:
+        """The parts of one text. A value that one gives away may stand bare in any other."""
+        known = self._redactor.known.in_order
+        cleaned = [(self(piece), len(known)) for piece in pieces]
+        return [
+            clean if then == len(known) else self(piece)
+            for piece, (clean, then) in zip(pieces, cleaned, strict=True)
+        ]
 
     def text(self, text: str) -> str:
         return self(text.encode(errors="replace")).decode(errors="replace")

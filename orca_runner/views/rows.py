@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from orca_runner.errors import TraceError
@@ -47,8 +48,9 @@ def kind_of(event_type: str) -> str:
 
 def row(log: Log, event: Event, cost: float | None = None) -> Row:
     label, detail = _wording(log, event)
-    marks = [mark for mark in ("initial", "final", "unsettled") if event.attrs.get(mark) is True]
-    marks += ["failed"] if event.attrs.get("is_error") else []
+    attrs = event.attrs
+    marks = [mark for mark in ("initial", "final", "unsettled") if attrs.get(mark) is True]
+    marks += ["failed"] if attrs.get("is_error") else []
     if event.type == "model.response":
         if (stop := words(event.attrs.get("stop_reason"))) not in ("tool_use", "end_turn", "", detail):
             marks.append(clipped(stop, 40))
@@ -58,7 +60,7 @@ def row(log: Log, event: Event, cost: float | None = None) -> Row:
     if (duration_ms := count(event, "duration_ms")) is not None:
         marks.append(duration(duration_ms))
     kind = "NET" if is_refusal(event) else kind_of(event.type)
-    label, detail = (clipped(log.relative(text), _DETAIL_CHARS) for text in (label, detail))
+    label, detail = clipped(log.relative(label), _DETAIL_CHARS), clipped(log.relative(detail), _DETAIL_CHARS)
     return Row(event.seq, event.turn, kind, label, detail, ", ".join(marks), has_failed(event))
 
 
@@ -101,7 +103,7 @@ def _wording(log: Log, event: Event) -> tuple[str, str]:
         case "model.request":
             sizes = (counted(n, noun) for noun in ("message", "tool") if (n := count(event, f"{noun}s")))
             return rest, ", ".join([log.model(event), *sizes])
-        case "model.response" if not has_failed(event) and (said := log.said(event).strip()):
+        case "model.response" if not has_failed(event) and (said := log.opening(event, 400).strip()):
             return rest, clipped(" ".join(log.relative(said[:400]).split()), 80)
         case "tool.call":
             return words(attrs.get("name", rest)), call_summary(event)
@@ -144,13 +146,19 @@ def _complaint(log: Log, result: Event) -> str:
 
 def _fill(templates: Iterable[str], attrs: Mapping[str, Any]) -> str:
     """The templates whose attr the event has."""
-    filled = []
-    for template in templates:
-        before, _, rest = template.partition("{")
-        name, _, after = rest.partition("}")
-        if not name or attrs.get(name) is not None:
-            filled.append(before + words(attrs.get(name)) + after)
+    filled = [
+        before + words(value) + after
+        for before, name, after in map(_split, templates)
+        if (value := attrs.get(name)) is not None or not name
+    ]
     return "  ".join(filled)
+
+
+@cache
+def _split(template: str) -> tuple[str, str, str]:
+    before, _, rest = template.partition("{")
+    name, _, after = rest.partition("}")
+    return before, name, after
 
 
 def _first_line(text: str) -> str:

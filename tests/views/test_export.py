@@ -69,6 +69,17 @@ def test_diffs_lose_their_secrets_though_the_snapshots_keep_them(reader):
     assert fingerprint(run.dir) == before
 
 
+def test_a_secret_that_a_late_file_gives_away_leaves_the_early_events_too(reader):
+    run = Run(reader, {"a": "1\n"})
+    run.turn(bash("cat word"), output="it is tulip7garden")
+    for turn in range(30):
+        run.turn(bash(f"echo {turn}"))
+    run.turn(bash("./setup"), files={"settings": 'password="tulip7garden"\n'})
+    assert b"tulip7garden" in (run.end().dir / "events.jsonl").read_bytes()
+    page = reader.api.export().path.read_text()
+    assert "it is \\u003csecret:password:" in page and "tulip7garden" not in page
+
+
 def test_export_says_what_it_writes_and_the_page_refers_to_nothing(reader):
     run = failing(reader)
     result = succeeded(reader.cli("export", "-o", "run.html", "--json"))
