@@ -130,9 +130,10 @@ class Images:
                         if step := _STEP.match(line):
                             total = int(step[2])
                             self._reporter.progress(label, int(step[1]) - 1, total)
-                    if "error" in news:
+                    # Engines are to stop sending `error` beside `errorDetail`.
+                    if failure := news.get("errorDetail", {}).get("message") or news.get("error"):
                         raise SandboxError(
-                            "\n".join([f"cannot build {tag}: {str(news['error']).strip()}", *last]),
+                            "\n".join([f"cannot build {tag}: {str(failure).strip()}", *last]),
                             "the engine must reach the base image and the package registries; "
                             "see `orca image build --help`",
                         )
