@@ -1,14 +1,15 @@
 """Streamable HTTP MCP servers. The agent calls the proxy; the address and the headers stay here."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import count
 from urllib.parse import unquote
 
 import aiohttp
-import orjson
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -22,10 +23,12 @@ from orca_runner.sidecar.hosts import Place
 from orca_runner.sidecar.incoming import Outlet, Request
 from orca_runner.sidecar.keys import MaskedStream, Masks
 from orca_runner.sidecar.mcp_session import MESSAGE_LIMIT, McpHub, McpSession
+from orca_runner.trace import jsontext
 
 _SESSION = "mcp-session-id"
-# With those that start with `mcp-`, the headers of the agent's that a server gets.
-_PASSED = ("accept", "content-type", "last-event-id", "user-agent")
+# The headers of the agent's that a server gets. Not `accept-encoding`, since it is we who decode.
+_PASSED = re.compile(r"mcp-.*|accept|content-type|last-event-id|user-agent", re.IGNORECASE)
+_MOST_REDIRECTS = 5
 _STREAM = "text/event-stream"
 _HINT = "check its url and headers; orca cannot sign in with OAuth, so give it a token in a header"
 
@@ -102,21 +105,30 @@ class RemoteServers:
     ) -> aiohttp.ClientResponse:
         if not (self._dialer and (remote := self._remotes.get(link.session.server))):
             raise OSError("it is not in your MCP configuration now")
-        headers = CIMultiDict((k, v) for k, v in given.items() if k.lower().startswith(("mcp-", *_PASSED)))
+        headers = CIMultiDict((k, v) for k, v in given.items() if _PASSED.fullmatch(k))
         headers.popall(_SESSION, None)
         headers.update({**remote.headers, **({_SESSION: link.theirs} if link.theirs else {})})
         url = URL(remote.url)
         proxy = self._dialer.proxy(url.scheme, Place(url.raw_host or "", url.port or 0))
         # The user named this address, so it may be a private one.
-        response = await self._dialer.client(guarded=False).request(
+        send = partial(
+            self._dialer.client(guarded=False).request,
             method,
-            url,
             headers=headers,
             data=body or None,
             allow_redirects=False,
             proxy=proxy,
             ssl=self._dialer.tls if "https" in (url.scheme, (proxy or "")[:5]) else True,
         )
+        response = await send(url)
+        for _ in range(_MOST_REDIRECTS):
+            # Many servers add or drop a final slash. The token stays at the origin that the user named.
+            moved = url.join(URL(response.headers.get("location", "")))
+            if response.status not in (307, 308) or moved.host != url.host:
+                break
+            response.release()
+            url = url.with_path(moved.raw_path, encoded=True).with_query(moved.query)
+            response = await send(url)
         if link.ours:
             link.theirs = link.theirs or response.headers.get(_SESSION)
         return response
@@ -161,7 +173,7 @@ class RemoteServers:
             return await _say(outlet, status, reason)
         error = {"code": -32603, "message": f"orca: the MCP server failed: {reason}"}
         with suppress(ValueError, KeyError, TypeError):
-            error = dict(orjson.loads(body)["error"])
+            error = dict(jsontext.loads(body)["error"])
         failure = replace(answer(asked, error=error), status=status)
         await link.session.told(failure)
         return await outlet.end(_head(link, status, "application/json"), failure.line)
@@ -189,7 +201,7 @@ async def _agreed_version(greeting: Message, response: aiohttp.ClientResponse) -
         body += chunk
         for data in (body, *(event.data for event in parser.feed(chunk))):
             with suppress(ValueError, KeyError, TypeError):
-                return str(orjson.loads(data)["result"]["protocolVersion"])
+                return str(jsontext.loads(data)["result"]["protocolVersion"])
     return str(greeting.params.get("protocolVersion"))
 
 

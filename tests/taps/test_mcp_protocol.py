@@ -2,8 +2,10 @@
 
 import json
 
+from orca_runner.scripted.server import Response
 from tests.support.runs import inside, succeeded
-from tests.taps.test_mcp import config
+from tests.support.web import Internet
+from tests.taps.test_mcp import TOKEN, config
 
 _WIRE = """
 import json, os, subprocess, sys
@@ -52,3 +54,24 @@ def test_a_replay_keeps_to_cancellations_progress_tokens_and_lone_surrogates(any
     again = json.loads(next(line for line in replayed.stdout.splitlines() if line.startswith("[{")))
     assert late["result"] == "too late" and len(others) == 5
     assert sorted(again, key=str) == sorted(others, key=str)
+
+
+def test_an_http_server_may_move_its_path_and_is_offered_no_coding_that_we_cannot_read(any_user):
+    def site(request):
+        if request.path == "/mcp/":
+            return b'{"jsonrpc":"2.0","id":1,"result":{"tools":[]}}'
+        # The first is what a server says that does not know of the TLS in front of it.
+        place = {"/mcp": "http://notes.test/mcp/", "/away": "https://other.test/mcp/"}[request.path]
+        return Response(b"", 307, {"location": place})
+
+    ask = """curl -s -H 'accept-encoding: own' --json '{"id":1,"method":"m"}' $ORCA_PROXY_URL/mcp/notes"""
+    project, said = any_user.project({}), {}
+    with Internet(any_user) as internet:
+        internet.serve({"notes.test": site, "other.test": site})
+        for path in ("/mcp", "/away"):
+            entry = {"url": f"https://notes.test{path}", "headers": {"Authorization": f"Bearer {TOKEN}"}}
+            said[path] = inside(any_user, project, ask, *config(any_user, entry), env=internet.env).stdout
+    assert '"tools":[]' in said["/mcp"] and "status 307" in said["/away"]
+    assert internet.asked("POST") == ["notes.test/mcp", "notes.test/mcp/", "notes.test/away"]
+    assert {request.headers["authorization"] for request in internet.requests} == {f"Bearer {TOKEN}"}
+    assert "own" not in {request.headers["accept-encoding"] for request in internet.requests}
