@@ -10,7 +10,7 @@ from orca_runner.replay.outcomes import Drifted, Exact, Miss
 from orca_runner.replay.retrieval import rule_of
 from orca_runner.sidecar.exchange import Answer, Call, HungUp, error_answer, is_kept
 from orca_runner.sidecar.job import Halt
-from orca_runner.sidecar.policy import printable
+from orca_runner.sidecar.policy import ascii_excerpt
 from orca_runner.sidecar.proof import TreeProof
 from orca_runner.sidecar.recording import Recorded, Recording
 from orca_runner.sidecar.report import Report
@@ -100,7 +100,7 @@ class Player:
             return await self._play(*found)
         if not retrieves and (answers := self._recording.other_calls.get((call.provider, key))):
             return await self._play(answers.popleft() if len(answers) > 1 else answers[0])
-        detail = f"{printable(f'{call.method} {call.path}')} is not in the recording"
+        detail = f"{ascii_excerpt(f'{call.method} {call.path}')} is not in the recording"
         if retrieves and self.retrievals.digests:
             detail += ", which was made with --retrieval-store digest"
         if key not in self._missed_calls:
@@ -138,7 +138,7 @@ class Player:
 
     def _headers(self, exchange: Recorded) -> dict[str, str]:
         stored = self._recording.headers(exchange)
-        headers = {name: printable(value) for name, value in stored.items() if is_kept(name)}
+        headers = {name: ascii_excerpt(value) for name, value in stored.items() if is_kept(name)}
         if exchange.result.status >= 400 and self._recording.was_retried(exchange):
             # The agent is known to try again, so it may as well do so now.
             headers |= {"retry-after": "0", "retry-after-ms": "1"}

@@ -98,11 +98,11 @@ class Refusal:
 
 def denied(place: Place) -> Refusal:
     reason = "the sandbox does not allow this host"
-    return Refusal(printable(str(place)), reason, host=place.host, flag=f"--allow {place.pattern}")
+    return Refusal(ascii_excerpt(str(place)), reason, host=place.host, flag=f"--allow {place.pattern}")
 
 
 def malformed(authority: str) -> Refusal:
-    return Refusal(printable(authority.rpartition("@")[2]), "it is no plain host name or address")
+    return Refusal(ascii_excerpt(authority.rpartition("@")[2]), "it is no plain host name or address")
 
 
 class Policy:
@@ -202,7 +202,7 @@ class Policy:
 
     def _judge_route(self, method: str, target: str, headers: Mapping[str, str]) -> Pass | Refusal:
         path, _, query = target.partition("?")
-        shown = printable(f"{method} {path}")
+        shown = ascii_excerpt(f"{method} {path}")
         server, path = split_via(path)
         # Another server's base URL may end in any version, or in none.
         if server and not re.match(r"/v1(beta)?/", path):
@@ -251,6 +251,6 @@ def without_tokens(target: str) -> str:
     return f"{path}?{'&'.join(kept)}" if kept else path
 
 
-def printable(text: str) -> str:
+def ascii_excerpt(text: str) -> str:
     """Text from the agent, short and without anything that a terminal would act on."""
     return re.sub(r"[^ -~]", "?", text[:_LONGEST_TARGET])

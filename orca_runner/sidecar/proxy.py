@@ -18,7 +18,7 @@ from orca_runner.sidecar import codings
 from orca_runner.sidecar.exchange import Answer, Call, error_answer, plain_answer
 from orca_runner.sidecar.hosts import Place
 from orca_runner.sidecar.incoming import Outlet, Request, Via
-from orca_runner.sidecar.policy import Fetch, Pass, Policy, Refusal, printable, without_tokens
+from orca_runner.sidecar.policy import Fetch, Pass, Policy, Refusal, ascii_excerpt, without_tokens
 
 # Of a model request, as sent and once decoded. The providers' own limits are lower.
 BODY_LIMIT = 64 << 20
@@ -166,7 +166,7 @@ async def _read(request: Request, verdict: Pass) -> Call | Refusal:
     path = target.partition("?")[0]
 
     def refuse(status: int, reason: str) -> Refusal:
-        return Refusal(printable(f"{request.method} {path}"), reason, status, verdict.provider)
+        return Refusal(ascii_excerpt(f"{request.method} {path}"), reason, status, verdict.provider)
 
     too_large = f"the request is over the limit of {BODY_LIMIT >> 20} MiB"
     coding = request.headers.get("content-encoding", "identity").lower()

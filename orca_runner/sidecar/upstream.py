@@ -20,7 +20,7 @@ from orca_runner.sidecar.hosted import without_hosted_tools
 from orca_runner.sidecar.hosts import Place, default_port, place_of
 from orca_runner.sidecar.job import Notify
 from orca_runner.sidecar.keys import MaskedStream, Masks, swap
-from orca_runner.sidecar.policy import Refusal, denied, printable
+from orca_runner.sidecar.policy import Refusal, ascii_excerpt, denied
 from orca_runner.sidecar.refusals import Refusals
 from orca_runner.sidecar.renewals import Renewals
 
@@ -138,11 +138,11 @@ class Upstream:
         if 300 <= response.status < 400:
             response.close()
             place = self._mask(response.headers.get("location", "").partition("?")[0].rpartition("@")[2])
-            problem = f"it redirects to {printable(place)}, and a key never follows a redirect"
+            problem = f"it redirects to {ascii_excerpt(place)}, and a key never follows a redirect"
             return self._fault(origin, problem, f"if you trust that address, pass it to {_flag(origin)}")
         if coding not in _DECODED:
             response.close()
-            problem = f"it answered in the content coding {printable(self._mask(coding))}, unasked"
+            problem = f"it answered in the content coding {ascii_excerpt(self._mask(coding))}, unasked"
             return self._fault(origin, problem, "turn that compression off in the gateway")
 
         origin.has_worked = True
@@ -151,7 +151,7 @@ class Upstream:
             hint = "check the agent's key or login, and that it is meant for this upstream"
             self._tell("warn", "upstream.unauthorized", origin, "it does not accept the key", hint)
         headers = {
-            name: printable(self._mask(value))
+            name: ascii_excerpt(self._mask(value))
             for name, value in ((name.lower(), value) for name, value in response.headers.items())
             if is_kept(name)
         }
@@ -207,7 +207,7 @@ class Upstream:
         body, names = found
         for name in names:
             reason = "the provider would run this tool outside the sandbox, so it is left out"
-            self._refusals.refused(Refusal(printable(name), reason, 0, flag="--allow hosted-tools"))
+            self._refusals.refused(Refusal(ascii_excerpt(name), reason, 0, flag="--allow hosted-tools"))
         headers = tuple(header for header in call.headers if header[0].lower() != "content-encoding")
         return replace(call, headers=headers, sent=body, body=body)
 

@@ -14,7 +14,7 @@ from orca_runner.sidecar.exchange import Answer, plain_answer, without_hop
 from orca_runner.sidecar.hosts import Place
 from orca_runner.sidecar.job import Notify
 from orca_runner.sidecar.keys import MaskedStream, Masks, swap
-from orca_runner.sidecar.policy import Refusal, printable
+from orca_runner.sidecar.policy import Refusal, ascii_excerpt
 from orca_runner.sidecar.web import KEPT_REQUEST_BYTES, Transfer, sendable
 
 # A "not modified" would leave the body out of the recording, and a replay may find another cache.
@@ -87,7 +87,9 @@ class LiveWeb:
             self._told.add(place)
             hint = "if you trust its authority, name that file in ORCA_TLS_UPSTREAM_CA"
             self._notify(
-                "warn", "egress.untrusted", {"host": printable(str(place)), "reason": problem, "hint": hint}
+                "warn",
+                "egress.untrusted",
+                {"host": ascii_excerpt(str(place)), "reason": problem, "hint": hint},
             )
         return plain_answer(502, f"orca got no answer from {place}: {problem}")
 

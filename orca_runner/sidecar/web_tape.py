@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 from orca_runner.sidecar.exchange import Answer, HungUp, plain_answer
 from orca_runner.sidecar.hosts import Place
-from orca_runner.sidecar.policy import printable
+from orca_runner.sidecar.policy import ascii_excerpt
 from orca_runner.sidecar.recording import Recorded, Recording
 from orca_runner.sidecar.report import Report
 from orca_runner.sidecar.retrieval import next_unserved
@@ -47,7 +47,7 @@ class WebTape:
             pass
         if exact := next_unserved(self._exact.get(transfer.web_key), self.served):
             return await self._play(exact, transfer)
-        shown = printable(f"{transfer.request.method} {transfer.fetch.origin}{transfer.path}")
+        shown = ascii_excerpt(f"{transfer.request.method} {transfer.fetch.origin}{transfer.path}")
         alike = next_unserved(self._alike.get(transfer.route_key), self.served)
         if alike and alike.request.seq not in self.served:
             detail = f"{shown} differs from the recorded request in its query, headers or body"
