@@ -1,7 +1,8 @@
 """A reply as it unfolds, in no dialect's words, and the fold that makes a `Reply` of it."""
 
 from collections.abc import Hashable, Iterable
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 from orca_runner.dialects.conversation import Block, Reasoning, Reply, Text, ToolCall, Usage
@@ -76,6 +77,7 @@ class Failed:
 
 
 ReplyEvent = Began | Opened | Grew | Signed | Restated | Counted | Stopped | Failed
+_COUNTS = attrgetter(*Usage.__match_args__)
 
 
 def collect(events: Iterable[ReplyEvent]) -> Reply:
@@ -105,7 +107,7 @@ def collect(events: Iterable[ReplyEvent]) -> Reply:
 
 
 def added(usage: Usage, newer: Usage) -> Usage:
-    counts = zip(astuple(usage), astuple(newer), strict=True)
+    counts = zip(_COUNTS(usage), _COUNTS(newer), strict=True)
     return Usage(*(old if new is None else new for old, new in counts))
 
 

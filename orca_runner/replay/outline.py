@@ -5,16 +5,18 @@ Each request repeats nearly all of the one before it, so only the bytes that are
 
 import hashlib
 import re
-from bisect import bisect_left
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 import msgspec
 
 from orca_runner.dialects.conversation import Message, Request, Role, Text, ToolResult
 from orca_runner.dialects.dialect import Dialect
 from orca_runner.dialects.wire import NOT_JSON
+from orca_runner.trace.overlap import common_after
 
 # Conversations that can take turns, as sub-agents do, and still be decoded only where they grow.
 _CONVERSATIONS = 4
@@ -93,9 +95,8 @@ class Outliner:
 def _shared_steps(base: Outline, body: bytes, start: int) -> int:
     if not base.history:
         return 0
-    equal = bisect_left(
-        base.steps, True, key=lambda step: not body.startswith(base.history[: step.end], start)
-    )
+    same = common_after(base.body, len(base.body) - len(base.history), body, start, len(body) - start)
+    equal = bisect_right(base.steps, same, key=attrgetter("end"))
     # The last equal step may be a run of results that now goes on.
     return max(0, equal - 1)
 

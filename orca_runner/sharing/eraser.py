@@ -1,13 +1,26 @@
 """Putting a harmless word in the place of given values, however they are escaped or split. No I/O."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 from typing import Any
 
 from orca_runner.trace import jsontext, streams
 from orca_runner.trace.escapes import Decoded
 from orca_runner.trace.known import KnownValues
-from orca_runner.trace.redactor import Removal, replace
+from orca_runner.trace.redactor import Credentials, Redactor, Removal, replace
+from orca_runner.trace.requests import Requests
+
+
+class _AsRedactor(Redactor):
+    """Knows these values from the start, and learns no others."""
+
+    def __init__(self, find: Callable[[bytes], list[Removal]], values: Iterable[bytes]) -> None:
+        self._find, self.known, self.credentials = find, KnownValues(), Credentials(())
+        # Their length says how far around a change to look, and an escape takes six bytes for one.
+        self.credentials.values = [value * 6 for value in values]
+
+    def find(self, data: bytes) -> list[Removal]:
+        return self._find(data)
 
 
 class Eraser:
@@ -23,6 +36,7 @@ class Eraser:
             # A password too short to be erased everywhere comes with its place in a URL.
             self._words[value] = b":%s@" % word if value[:1] + value[-1:] == b":@" else word
             self._values.add(value, "")
+        self._requests = Requests(_AsRedactor(self.find, self._words))
 
     def is_clean(self, data: bytes) -> bool:
         return not any(any(self._values.find(text)) for text in Decoded(data).texts)
@@ -45,6 +59,12 @@ class Eraser:
 
     def text(self, data: bytes) -> bytes:
         return replace(data, self.find(data))
+
+    def request(self, seq: int, data: bytes) -> bytes:
+        """`text`, for requests in their order. What one repeats of an earlier one is not searched again."""
+        before, stored = self.erased, self._requests.store(seq, data)
+        self.erased = before + stored.removed
+        return stored.data
 
     def stream(self, data: bytes) -> bytes:
         return streams.redact_stream(data, self)[0]

@@ -97,7 +97,7 @@ class Scan:
             yield entry
 
     def events(self, trace: Trace) -> None:
-        blobs = Blobs(trace.dir)
+        blobs, longest = Blobs(trace.dir), max(map(len, self.known), default=0)
         for event in trace.events():
             where = f"event {event.seq}"
             self.text(jsontext.dumps(event.raw), where)
@@ -109,7 +109,9 @@ class Scan:
                 self.text(blobs.get(event.payload), where)
             if self.known and edits_of(event):
                 # A value may lie across two steps of the edits.
-                self._note_known(trace.body(event), where)
+                body = trace.body(event)
+                for seam in trace.seams(event):
+                    self._note_known(body[max(0, seam - longest) : seam + longest], where)
 
     def text(self, data: bytes, where: str, *, foreign: bool = False) -> None:
         decoded = Decoded(data)

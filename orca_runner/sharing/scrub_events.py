@@ -87,7 +87,7 @@ def scrub_events(
             isinstance(event.payload, str) or is_blob(event.payload)
         ):
             old, asked = restorer.body(event), event.type == "model.request" or "call_key" in attrs
-            new = eraser.text(old) if asked else eraser.stream(old)
+            new = eraser.request(event.seq, old) if asked else eraser.stream(old)
             if "call_key" in attrs and (new != old or attrs.get("path") != stored.get("path")):
                 attrs["call_key"] = call_key(str(attrs.get("method")), str(attrs.get("path")), new)
             writer.copy(event, attrs, Body(new, "request" if asked else "reply"))

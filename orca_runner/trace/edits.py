@@ -86,8 +86,10 @@ def edits_of(event: Event) -> Edits | None:
     raise _damaged(event.seq, f"`{ATTR}` is missing or malformed")
 
 
-def rebuild(edits: Edits, base: bytes, blob: bytes, quoted: Callable[[int], bytes]) -> bytes:
-    """Follow the steps. `quoted` gives an earlier event's payload in its JSON spelling."""
+def follow(
+    edits: Edits, base: bytes | memoryview, blob: bytes, quoted: Callable[[int], bytes]
+) -> list[bytes | memoryview]:
+    """The pieces of the body. `quoted` gives an earlier event's payload in its JSON spelling."""
     view = memoryview(base)
     pieces: list[bytes | memoryview] = []
     taken, size = len(_BLOB_HEADER), 0
@@ -108,7 +110,7 @@ def rebuild(edits: Edits, base: bytes, blob: bytes, quoted: Callable[[int], byte
             break
     if size != edits.size:
         raise _damaged(edits.seq, f"they do not make the {edits.size} bytes that they should")
-    return b"".join(pieces)
+    return pieces
 
 
 def copied(edits: Edits) -> int:

@@ -9,6 +9,7 @@ from orca_runner.trace.format import ACTORS, EVENT_TYPES
 from orca_runner.trace.manifest import epoch_s
 
 _KEYS = frozenset({"seq", "ts", "mono_us", "turn", "type", "actor", "causes", "attrs", "payload", "redacted"})
+_CHECKED = ("seq", "mono_us", "turn", "ts", "attrs", "causes", "redacted", "payload")
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 
 
@@ -46,24 +47,26 @@ def parse_event(line: bytes) -> Event:
         raise ValueError("it is not a JSON object")
     if not raw.keys() <= _KEYS:
         raise ValueError(f"it has the unknown key {min(raw.keys() - _KEYS)[:40]!r}")
-    for key, names in (("type", EVENT_TYPES), ("actor", ACTORS)):
-        if not isinstance(raw.get(key), str) or raw[key] not in names:
-            raise ValueError(f"its {key} {raw.get(key)!r:.40} is unknown")
-    causes, redacted, payload = raw.get("causes", []), raw.get("redacted", []), raw.get("payload")
-    attrs = raw.get("attrs", {})
-    for key, valid in (
-        ("seq", is_count(raw.get("seq"))),
-        ("mono_us", is_count(raw.get("mono_us"))),
-        ("turn", is_count(raw.get("turn"))),
-        ("ts", epoch_s(raw.get("ts")) is not None),
-        ("attrs", isinstance(attrs, dict)),
-        ("causes", isinstance(causes, list) and all(map(is_count, causes))),
-        ("redacted", isinstance(redacted, list) and all(isinstance(name, str) for name in redacted)),
-        ("payload", not is_blob(payload) or _is_valid_reference(raw["payload"])),
-    ):
-        if not valid:
-            raise ValueError(f"it has no valid `{key}`")
-    head = (raw["seq"], raw["ts"], raw["mono_us"], raw["turn"], raw["type"], raw["actor"])
+    get = raw.get
+    kind, actor, payload, attrs = get("type"), get("actor"), get("payload"), get("attrs", {})
+    if not isinstance(kind, str) or kind not in EVENT_TYPES:
+        raise ValueError(f"its type {kind!r:.40} is unknown")
+    if not isinstance(actor, str) or actor not in ACTORS:
+        raise ValueError(f"its actor {actor!r:.40} is unknown")
+    causes, redacted = get("causes", []), get("redacted", [])
+    valid = (
+        is_count(get("seq")),
+        is_count(get("mono_us")),
+        is_count(get("turn")),
+        epoch_s(get("ts")) is not None,
+        isinstance(attrs, dict),
+        isinstance(causes, list) and (not causes or all(map(is_count, causes))),
+        isinstance(redacted, list) and (not redacted or all(isinstance(name, str) for name in redacted)),
+        not is_blob(payload) or _is_valid_reference(raw["payload"]),
+    )
+    if not all(valid):
+        raise ValueError(f"it has no valid `{_CHECKED[valid.index(False)]}`")
+    head = (raw["seq"], raw["ts"], raw["mono_us"], raw["turn"], kind, actor)
     return Event(*head, tuple(causes), attrs, payload, tuple(redacted), raw)
 
 

@@ -5,6 +5,7 @@ import hashlib
 import re
 from collections.abc import Iterator, Mapping
 from io import BufferedReader
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -42,10 +43,13 @@ class Trace:
         # Whether the run was written with our extensions.
         self.extended = extended
         self._blobs = Blobs(run_dir)
+        self._log_path = run_dir / EVENTS
         self._problems: dict[str, None] = {}
         self._lines: dict[int, tuple[int, int]] = {}
         self._read_through = False
         self._bodies: dict[int, bytes] = {}
+        self._sizes: dict[int, int] = {}
+        self._blank = memoryview(b"")
 
     @classmethod
     def open(cls, run_dir: Path | str) -> Self:
@@ -131,18 +135,31 @@ class Trace:
         work = 0
         while event.seq not in self._bodies and (step := edits.edits_of(event)):
             if (work := work + step.size) > edits.MAX_CHAIN_BYTES:
-                raise TraceError(f"the edits of event {chain[0][0].seq} are too much to rebuild", RECOPY)
+                raise _too_much(chain[0][0].seq)
             chain.append((step, event))
             event = self._event(step.base, needed_by=step.seq)
         data = self._bodies[event.seq] if event.seq in self._bodies else self._whole_body(event)
         for step, event in reversed(chain):
-            data = edits.rebuild(step, data, self._blob(event), self._quoted)
+            data = b"".join(edits.follow(step, data, self._blob(event), self._quoted))
             # A conversation's previous request is of no more use.
             if edits.copied(step) >= len(self._bodies.get(step.base, b"")) - edits.SPENT_BYTES:
                 self._bodies.pop(step.base, None)
         if event.type.endswith(".request"):
             self._keep(event.seq, data)
         return data
+
+    def seams(self, event: Event) -> list[int]:
+        """Where the steps of its edits meet in the body. Checks the steps, and copies nothing."""
+        if (step := edits.edits_of(event)) is None:
+            return []
+        if step.base not in self._sizes:
+            self._sizes[step.base] = len(self.body(self._event(step.base, needed_by=step.seq)))
+        if len(self._blank) < (size := self._sizes[step.base]):
+            # Untouched, so it takes no memory.
+            self._blank = memoryview(bytes(2 * size))
+        pieces = edits.follow(step, self._blank[:size], self._blob(event), self._quoted)
+        self._sizes[event.seq] = step.size
+        return list(accumulate(map(len, pieces[:-1])))
 
     def blob(self, reference: Mapping[str, Any] | str) -> bytes:
         """The stored bytes of a blob, by its reference or its digest, checked against that digest."""
@@ -174,6 +191,7 @@ class Trace:
         if self.integrity() == "mismatch":
             found.append(f"{EVENTS} was altered after the run was sealed{self._how_altered()}")
         broken: set[int] = set()
+        chains: dict[int, int] = {}
         for event in self.events():
             try:
                 step = edits.edits_of(event)
@@ -181,6 +199,11 @@ class Trace:
                     raise TraceError(f"event {event.seq} builds on event {step.base}, which is damaged")
                 if download := Download.of(event.payload):
                     download.check(self.dir)
+                elif step:
+                    if (chain := chains.get(step.base, 0) + step.size) > edits.MAX_CHAIN_BYTES:
+                        raise _too_much(event.seq)
+                    chains[event.seq] = chain
+                    self.seams(event)
                 elif is_blob(event.payload):
                     self.body(event)
             except TraceError as error:
@@ -244,7 +267,7 @@ class Trace:
                 pass
 
     def _open_log(self) -> BufferedReader:
-        if (log := open_file(self.dir / EVENTS)) is None:
+        if (log := open_file(self._log_path)) is None:
             raise TraceError(f"{self.dir} has no {EVENTS}", RECOPY)
         return log
 
@@ -262,6 +285,10 @@ class Trace:
         if digest.hexdigest() != self._sealed_digest():
             return ""
         return ": only by a byte order mark or CRLF line ends, which `-text` in .gitattributes prevents"
+
+
+def _too_much(seq: int) -> TraceError:
+    return TraceError(f"the edits of event {seq} are too much to rebuild", RECOPY)
 
 
 def _minor_version(text: str) -> tuple[int, ...]:

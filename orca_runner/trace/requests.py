@@ -52,6 +52,8 @@ class StoredRequest:
     placeholders: list[bytes]
     # The attribute and the blob, unless the request is to be stored whole.
     edits: tuple[dict[str, Any], bytes] | None
+    # How many places were replaced in all of it.
+    removed: int
 
 
 class Requests:
@@ -90,7 +92,7 @@ class Requests:
                 request.chain_bytes = chain_bytes
         if len(raw) > _SMALL:
             self._keep(request)
-        return StoredRequest(stored, [removal.placeholder for removal in fresh], encoded)
+        return StoredRequest(stored, [removal.placeholder for removal in fresh], encoded, len(removals))
 
     def _base(self, raw: bytes) -> tuple[_Request, list[Shared]]:
         """The request that `raw` continues. Conversations interleave, so that need not be the last one."""

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import random
 from itertools import pairwise
 
 import pytest
@@ -9,12 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from orca_trace import TraceReader
 
-from orca_runner import Orca, OrcaError
+from orca_runner import Orca, OrcaError, Trace
 from orca_runner.sharing.eraser import Eraser
+from orca_runner.sharing.scan import Scan
+from orca_runner.trace.body import Body
 from orca_runner.trace.placeholders import open_vault
 from orca_runner.trace.vault import Vault, user_key
 from orca_runner.workspace.shadow import Shadow
 from tests.support.runs import AGENT_FILES, fingerprint, inside, record, sh, stored_bytes, succeeded
+from tests.trace.samples import new_writer
 
 NAME = "Wilhelmina"
 
@@ -122,3 +126,31 @@ def test_a_value_is_erased_wherever_it_is_split(cuts):
     whole, edges = b"say caf\\u00e9 x, caf\xc3\xa9 x.", [0, *sorted(cuts), 40]
     pieces = [whole[start:end] for start, end in pairwise(edges)]
     assert b"".join(Eraser(["café x".encode()]).pieces(pieces)) == b"say REDACTED1, REDACTED1."
+
+
+def test_requests_are_erased_as_if_each_were_searched_whole_though_only_what_is_new_is():
+    value = 'Ünïcode "name"\n' * 30
+    stepwise, whole, searched = Eraser([value.encode()]), Eraser([value.encode()]), []
+    find = stepwise._values.find
+    stepwise._values.find = lambda text: searched.append(len(text)) or find(text)
+    dice, messages, sent = random.Random(1), [], 0
+    for seq in range(60):
+        # The last message grows, so a value is often completed by the next request.
+        messages[-1:] = [last | {"text": last["text"] + value[400:]} for last in messages[-1:]]
+        messages.append({"text": dice.randbytes(2000).hex() + value[: dice.choice([0, 400, 400, 1000])]})
+        body = json.dumps({"messages": messages}).encode()
+        assert stepwise.request(seq, body) == whole.text(body)
+        sent += len(body)
+    assert stepwise.erased == whole.erased > 60
+    assert sum(searched) < sent / 2
+
+
+def test_the_scan_finds_a_known_value_that_lies_across_two_stored_edits(tmp_path):
+    writer, start = new_writer(tmp_path), "a long history " * 400 + "plain old"
+    for text in (start, f"{start} words"):
+        body = Body(json.dumps({"messages": text}).encode(), "request")
+        writer.append("model.request", "agent", turn=1, payload=body)
+    assert b"old words" not in (writer.dir / "events.jsonl").read_bytes()
+    scan = Scan({b"plain old words": "known_secret"})
+    scan.events(Trace.open(writer.dir))
+    assert [finding.where for finding in scan.findings()] == ["event 1"]
