@@ -42,7 +42,7 @@ def replay(
     ui: Annotated[bool, typer.Option("--ui/--no-ui", help="Then serve the viewer, until Ctrl-C.")] = False,
     port: viewing.Port = None,
     model: Model = None,
-    # Honoured as they stand: a replay is in a copy, and matches requests in any order.
+    # Honoured as it stands: a replay is in a copy.
     worktree: Switch = False,
     serialize: Switch = False,
     in_place: Annotated[
@@ -74,6 +74,11 @@ def replay(
         raise UsageError("a replay costs nothing", "leave --max-cost out")
     if forks and (strict or not trace):
         raise UsageError("--strict and --no-trace are for a replay, and this is a fork", "leave them out")
+    if serialize:
+        raise UsageError(
+            "a replay matches requests in any order, and runs the command as it was recorded",
+            "leave --serialize out, or record with the program's own option, such as --concurrency 1",
+        )
     if mcp_config:
         raise UsageError("a run keeps its own MCP servers", "give --mcp-config to `orca record` alone")
     orca, output = begin(context)

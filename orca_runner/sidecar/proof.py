@@ -26,6 +26,7 @@ class TreeProof:
         # The requests not yet asked, by the seq of their snapshots.
         self._unasked = {item.question.snapshot or 0 for item in recording.answered if not item.aside}
         self._known_wrong: set[str] = set()
+        self._crowded = _crowded([item for item in recording.answered if not item.aside])
         self.matched = 0
         self.total = 0
         self.unsettled = 0
@@ -92,6 +93,10 @@ class TreeProof:
             # A tool has run that, in the recording, came after this snapshot.
             self.unsettled += 1
             return
+        if paths and seq in self._crowded:
+            self._known_wrong = set(paths)
+            self.unsettled += 1
+            return
         self.total += 1
         self.normalised += hidden
         self._known_wrong = set(paths)
@@ -115,6 +120,22 @@ class TreeProof:
                 else:
                     paths[path] = word
         return paths, hidden
+
+
+def _crowded(exchanges: list[Recorded]) -> set[int | None]:
+    """The snapshots of requests that were open at the same time as another, and of the next one.
+
+    What a program has saved of their replies by then depends on the order in which they ended.
+    """
+    found: set[int | None] = set()
+    longest, overlaps = None, False
+    for exchange in sorted(exchanges, key=lambda each: each.request.mono_us):
+        follows, overlaps = overlaps, bool(longest and exchange.request.mono_us < longest.response.mono_us)
+        if longest and (overlaps or follows):
+            found |= {longest.question.snapshot, exchange.question.snapshot}
+        if not longest or exchange.response.mono_us > longest.response.mono_us:
+            longest = exchange
+    return found
 
 
 def _listed(paths: dict[str, str]) -> str:
