@@ -2,17 +2,19 @@
 
 import argparse
 
-from tests.bench import bundles, commands, forks, proxy, snapshots, start_up
+from tests.bench import bundles, commands, forks, proxy, scale, snapshots, start_up
 
 GROUPS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (proxy, snapshots, start_up, forks, bundles, commands)
+    for module in (proxy, snapshots, start_up, forks, bundles, commands, scale)
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)}; by default all")
     groups = [GROUPS[name] for name in parser.parse_args().groups or GROUPS]
-    print("| Work | orca | Peer | Peer's | Ratio | Goal |\n|---|---|---|---|---|---|")
+    # The scale benchmark has a table of its own.
+    if groups != [scale]:
+        print("| Work | orca | Peer | Peer's | Ratio | Goal |\n|---|---|---|---|---|---|")
     for group in groups:
         group.rows()

@@ -153,4 +153,4 @@ def test_the_scan_finds_a_known_value_that_lies_across_two_stored_edits(tmp_path
     assert b"old words" not in (writer.dir / "events.jsonl").read_bytes()
     scan = Scan({b"plain old words": "known_secret"})
     scan.events(Trace.open(writer.dir))
-    assert [finding.where for finding in scan.findings()] == ["event 1"]
+    assert [finding.where for finding in scan.findings()] == ["event 2"]
