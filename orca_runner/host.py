@@ -27,6 +27,13 @@ class Host:
         """What must outlive `git clean`: edits that wait to be applied, and runs in progress."""
         return self._folder("XDG_STATE_HOME", ".local/state")
 
+    def bare_env(self, *prefixes: str) -> dict[str, str]:
+        """The variables that say where programs and our folders are, and those that start as given."""
+        wanted = ("HOME", "PATH", "XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_STATE_HOME")
+        return {
+            name: value for name, value in self.env.items() if name in wanted or name.startswith(prefixes)
+        }
+
     def _folder(self, variable: str, default: str) -> Path:
         base = Path(self.env.get(variable, ""))
         return (base if base.is_absolute() else self.home / default) / "orca"

@@ -52,7 +52,11 @@ CLAUDE_CODE = Adapter(
         "CLAUDE_CODE_USE_VERTEX": "Google Vertex AI",
         "CLAUDE_CODE_USE_FOUNDRY": "Microsoft Foundry",
     },
-    quiet_hosts=("api.anthropic.com", "downloads.claude.ai", "github.com", "raw.githubusercontent.com"),
+    quiet_hosts=(
+        *("api.anthropic.com", "downloads.claude.ai", "github.com", "raw.githubusercontent.com"),
+        # With no proxy set, it warms up a connection to its base URL.
+        "HEAD /api/hello",
+    ),
     system_paths=("/etc/claude-code",),
     pinned=True,
     read_settings=_reader("claude"),

@@ -17,6 +17,7 @@ from orca_runner.reporter import Reporter
 from orca_runner.runs.finding import Finder
 from orca_runner.runs.scratch import abandoned
 from orca_runner.trace.store import RunInfo
+from orca_runner.workspace.pending import follow
 from orca_runner.workspace.root import find_root
 
 if TYPE_CHECKING:
@@ -109,3 +110,4 @@ class Project:
             from orca_runner.runs.live import wind_up
 
             wind_up(self._host, self._reporter, scratch)
+        follow(self._host, self.root)

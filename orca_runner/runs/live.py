@@ -34,13 +34,12 @@ from orca_runner.sidecar.job import Ending, Job
 from orca_runner.sidecar.lifeline import SIDECAR_LOCK
 from orca_runner.trace.format import MANIFEST
 from orca_runner.trace.vault import user_key
-from orca_runner.workspace.pending import EDITS_FILE
+from orca_runner.workspace.pending import EDITS_FILE, prepare
 
 _REMAINS = "remains.json"
 _CUT_OFF = Ending(error="the run was cut off")
 # A sidecar whose lifeline broke is sealing a run. One that takes longer than this is stuck.
 _SIDECAR_PATIENCE_S = 60
-_HOST_VARIABLES = ("HOME", "PATH", "XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_STATE_HOME")
 
 
 @dataclass(frozen=True)
@@ -62,8 +61,8 @@ class LiveRun:
     def begin(self, site: Site, job: Job) -> None:
         """Call before anything starts, with a job that has no secrets in it yet."""
         self._save(site, job)
-        if job.files.pending_dir:
-            private_dir(job.files.pending_dir)
+        if job.files.pending_dir and site.origin:
+            prepare(self._host, site.origin.root, job.files.pending_dir)
 
     def _save(self, site: Site | None, job: Job | None) -> None:
         engine_env = {name: self._host.env.get(name, "") for name in ENGINE_VARIABLES}
@@ -115,7 +114,7 @@ def _undertaker(host: Host, scratch: Path) -> Iterator[None]:
         "sh",
         *module_command("orca_runner.runs.undertaker", scratch),
     ]
-    env = {name: host.env[name] for name in _HOST_VARIABLES if name in host.env} | module_env()
+    env = host.bare_env() | module_env()
     null = subprocess.DEVNULL
     shell = subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=null, stderr=null, cwd="/", env=env, start_new_session=True

@@ -30,17 +30,6 @@ from orca_runner.trace.reader import Trace
 from orca_runner.views.comparison import Comparison
 from orca_runner.workspace.pending import discard
 
-# None of the user's keys, base URLs or proxies takes part.
-_HOST_VARIABLES = (
-    "HOME",
-    "PATH",
-    "LANG",
-    *ENGINE_VARIABLES,
-    "XDG_CONFIG_HOME",
-    "XDG_CACHE_HOME",
-    "XDG_STATE_HOME",
-)
-
 
 @dataclass(frozen=True)
 class Tour:
@@ -60,7 +49,8 @@ def take_tour(caller: Caller, folder: Path, runtime: str | None) -> Tour:
         caller.host, required=runtime or caller.host.env.get("ORCA_RUNTIME"), host_tools=True
     )
     runtime, python = chosen.name, "python3" if isinstance(chosen, FarRuntime) else str(PYTHON)
-    env = {name: caller.host.env[name] for name in _HOST_VARIABLES if name in caller.host.env}
+    # None of the user's keys, base URLs or proxies takes part.
+    env = caller.host.bare_env("LANG", *ENGINE_VARIABLES, "KUBE", "ORCA_KUBE_")
     caller = replace(
         caller, root=folder, cwd=folder, host=Host({**env, "ANTHROPIC_API_KEY": "made-up-for-quickstart"})
     )

@@ -36,9 +36,13 @@ class Refusals:
 
     def refused(self, refusal: Refusal) -> None:
         # An agent that is told to fall back to HTTP has lost nothing.
-        expected = refusal.status == 426 or any(
-            refusal.host and (fnmatchcase(refusal.host, each) or refusal.host + refusal.path == each)
-            for each in self._quiet_hosts
+        expected = (
+            refusal.status == 426
+            or refusal.target in self._quiet_hosts
+            or any(
+                refusal.host and (fnmatchcase(refusal.host, each) or refusal.host + refusal.path == each)
+                for each in self._quiet_hosts
+            )
         )
         named = refusal.target in self._targets or len(self._targets) < REFUSALS_NAMED
         target = refusal.target if named else _OTHER_TARGETS

@@ -2,7 +2,7 @@
 
 import json
 import math
-import re
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,8 +14,8 @@ from orca_runner.errors import TraceError
 from orca_runner.files import private_dir, write_atomic
 from orca_runner.plain import from_plain, to_plain
 from orca_runner.trace.disk import read_json
+from orca_runner.trace.format import UPGRADE
 
-COMPARE_ID = re.compile(r"cmp_[0-9a-f]{12}")
 _VERSION = 1
 _Z_95 = 1.96
 
@@ -148,14 +148,16 @@ def _standing(model: str, comparisons: Sequence[Comparison]) -> Standing:
 
 
 def load_comparison(root: Path, compare_id: str) -> Comparison:
-    path = root / ".orca/compares" / f"{compare_id}.json"
-    document = read_json(path) if COMPARE_ID.fullmatch(compare_id) else None
-    if not isinstance(document, dict):
-        raise TraceError(
-            f"there is no compare {compare_id!r} in {path.parent}", "make one with `orca compare`"
-        )
+    """By its id, or the start of that."""
+    folder = root / ".orca/compares"
+    kept = sorted(folder.glob("cmp_*.json"), key=os.path.getmtime, reverse=True)
+    found = [path for path in kept if path.stem.startswith(compare_id)]
+    if len(found) != 1 or not isinstance(document := read_json(path := found[0]), dict):
+        newest = ", ".join(path.stem for path in (found or kept)[:5])
+        hint = f"name one of {newest}" if newest else "make one with `orca compare`"
+        raise TraceError(f"there is no {'one ' * bool(found)}compare {compare_id!r} in {folder}", hint)
     if document.get("version") != _VERSION:
-        raise TraceError(f"{compare_id} was made by a newer orca", "upgrade orca-runner")
+        raise TraceError(f"{compare_id} was made by a newer orca", UPGRADE)
     try:
         return from_plain(document, Comparison)
     except ValidationError as error:

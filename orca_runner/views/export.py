@@ -50,7 +50,7 @@ class Exporter:
             logs = self._logs(comparison)
             redaction = self._redaction(*logs.values())
             holds = f"the diffs, last replies and check output of {counted(len(comparison.entries), 'run')}"
-            return name, render(compare_page(comparison, logs, redaction), holds, redaction)
+            return comparison.compare_id, render(compare_page(comparison, logs, redaction), holds, redaction)
         log = named = self._log(name)
         manifest, report = log.trace.manifest, None
         if "fork_point" not in manifest and (parent := self._relative(manifest.get("parent_run"))):
@@ -65,7 +65,7 @@ class Exporter:
     def write_page(self, name: str, path: Path | None, folder: Path) -> Exported:
         if path and path.suffix.lower() not in (".html", ".htm"):
             raise UsageError(
-                f"{path.name} does not end in .html", "for a picture, use --card or --graph-card"
+                f"{path.name} does not end in .html", "name a bundle NAME.orca; for a picture, use --card"
             )
         found, page = self.page(name)
         return self._write(found, path or folder / f"{found}.html", page.html, page.holds, page.redacted)
@@ -97,6 +97,7 @@ class Exporter:
             "info", "export.writing", path=path, bytes=len(data), holds=holds, redacted=redacted
         )
         try:
+            path.parent.mkdir(parents=True, exist_ok=True)
             write_atomic(path, data)
         except OSError as error:
             raise UsageError(f"cannot write {path}: {error.strerror}", "name another file") from error
@@ -106,9 +107,10 @@ class Exporter:
         return Log(Trace.open(self.store.resolve(run)))
 
     def _relative(self, run_id: str | None) -> Log | None:
-        """A run that another names. It is looked for in the store alone."""
+        """A run that another names: in the store, or in a bundle that has been opened."""
         with suppress(TraceError):
-            return Log(Trace.open(self.store.dir / run_id)) if run_id and RUN_ID.fullmatch(run_id) else None
+            if run_id and RUN_ID.fullmatch(run_id) and (log := self._log(run_id)).trace.run_id == run_id:
+                return log
         return None
 
     def _logs(self, comparison: Comparison) -> dict[str, Log]:

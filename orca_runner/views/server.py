@@ -1,5 +1,6 @@
-"""One page on loopback, and nothing else."""
+"""One page on loopback, for whoever has its address, and nothing else."""
 
+import secrets
 import threading
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -28,8 +29,9 @@ class Viewer:
             raise UsageError(
                 f"cannot listen on port {port}: {error}", "name another, or leave --port out"
             ) from None
-        self._server.html = html
-        self.url = f"http://{_ADDRESS}:{self._server.server_port}/"
+        # Every user of the machine can reach loopback, and a run is its owner's alone.
+        self._server.html, self._server.page = html, f"/{secrets.token_hex(16)}"
+        self.url = f"http://{_ADDRESS}:{self._server.server_port}{self._server.page}"
         self._thread = threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True)
         self._thread.start()
 
@@ -51,6 +53,7 @@ class Viewer:
 
 class _Server(ThreadingHTTPServer):
     html: bytes
+    page: str
 
     def handle_error(self, *_: Any) -> None:
         """A browser may hang up at any time."""
@@ -64,8 +67,8 @@ class _Handler(BaseHTTPRequestHandler):
         # Any other name is a web site that has pointed itself at loopback. The port may be a forwarded one.
         if self.headers.get("Host", "").partition(":")[0].lower() not in (_ADDRESS, "localhost"):
             self.send_error(HTTPStatus.FORBIDDEN)
-        elif self.path != "/":
-            self.send_error(HTTPStatus.NOT_FOUND)
+        elif not secrets.compare_digest(self.path.encode(), self.server.page.encode()):
+            self.send_error(HTTPStatus.NOT_FOUND, explain="Open the whole address that orca printed")
         else:
             self.send_response(HTTPStatus.OK)
             for name, value in {**_HEADERS, "Content-Length": str(len(self.server.html))}.items():

@@ -96,7 +96,7 @@ def capture(
             _forget_all_but(cache.top, packs.ids())
 
         kept = History(history_packs, cache_dir / "history", history, dict(masked))
-        withheld = [*masked, *map(os.fsencode, exposed), *_own_folders(root, host)]
+        withheld = [*masked, *map(os.fsencode, exposed), *(ours := _own_folders(root, host))]
         checkout = _Checkout(root, host, reporter, track, withheld, packs, writer, kept, beside)
         top = seen = checkout.read(cache.top)
         seen_tree = tree_id(seen, checkout.store)
@@ -135,7 +135,9 @@ def capture(
         layout.write(run_dir / layout.LAYOUT_FILE, side)
 
     _report(checkout.left_out, reporter)
-    start = Start(tree, dependencies, tuple(sorted(map(shown, [*masked, *hidden]))), exposed, track)
+    # With no sandbox the snapshots are of the checkout, and must leave out what this has.
+    ours += [path for path, reason in checkout.left_out.items() if reason is Reason.BUNDLE]
+    start = Start(tree, dependencies, tuple(sorted(map(shown, [*masked, *hidden, *ours]))), exposed, track)
     if checkout.main is None or b"" in kept.failures:
         return start
     head, branch = checkout.main.head.decode(), shown(checkout.main.branch.removeprefix(b"refs/heads/"))

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from orca_runner.errors import UsageError
-from orca_runner.files import private_dir
+from orca_runner.files import private_dir, write_atomic
 from orca_runner.host import Host
 from orca_runner.locks import locked
 from orca_runner.workspace.nofollow import open_root, remove
@@ -21,6 +21,25 @@ def pending_dir(host: Host, root: Path, run_id: str) -> Path:
     if not run_id.replace("_", "").isalnum():
         raise UsageError(f"{run_id!r} is not the id of a run", "see `orca list`")
     return _project_dir(host, root) / run_id
+
+
+def prepare(host: Host, root: Path, folder: Path) -> None:
+    """Make a pending folder, and note whose it is."""
+    private_dir(folder)
+    write_atomic(private_dir(host.state_dir / "projects") / project_key(root), bytes(root.resolve()))
+
+
+def follow(host: Host, root: Path) -> None:
+    """Take over the edits of the runs that came here with a project that was moved. A copy takes none."""
+    own = _project_dir(host, root)
+    for folder in own.parent.glob("*/run_*"):
+        run = Path(".orca/runs", folder.name)
+        if folder.parent != own and (root / run).is_dir():
+            with suppress(OSError):
+                former = os.fsdecode((host.state_dir / "projects" / folder.parent.name).read_bytes())
+                if not (former / run).exists():
+                    prepare(host, root, own)
+                    folder.rename(own / folder.name)
 
 
 def set_aside_dir(host: Host, root: Path, run_id: str) -> Path:

@@ -138,3 +138,10 @@ def test_a_registry_that_lacks_the_image_is_final_and_a_busy_one_is_waited_for(r
         said = refusal(runner, ORCA_SIDECAR_IMAGE=image, **env)
         registry.shutdown()
     assert cause in said and image in said
+
+
+@pytest.mark.wide
+def test_the_quick_start_stays_on_the_cluster_that_was_named(runner):
+    assert (
+        succeeded(runner.orca("quickstart", "--json", timeout=280)).json["record"]["runtime"] == "kubernetes"
+    )

@@ -87,6 +87,16 @@ def test_a_recording_works_in_the_checkout_and_its_replays_do_not(any_user):
     assert leftovers(user, recorded.json["runId"]) == []
 
 
+def test_bundles_and_our_own_folders_in_the_checkout_are_in_no_snapshot(any_user):
+    project = any_user.project(AGENT_FILES)
+    env = {"XDG_CONFIG_HOME": project / "settings"}
+    record(any_user, project, ["Done."], env=env)
+    succeeded(any_user.orca("export", "-o", "fix.orca", cwd=project, env=env))
+    recorded, _ = record(any_user, project, [sh("touch made"), "Done."], HOST, env=env)
+    assert recorded.json["changedFiles"] == 1
+    replays_exactly(any_user, project, 2, env=env)
+
+
 def test_a_sandboxs_recording_is_compared_on_the_host(any_user):
     project = any_user.project(AGENT_FILES)
     record(any_user, project, [call("write", path=f"{project}/a", text="a"), "Done."])
@@ -192,7 +202,8 @@ def test_claude_code_on_the_host_replays_in_a_sandbox_and_in_a_copy(any_user, cl
     ]
     command = ("claude", "--", "-p", "Edit the notes.", "--permission-mode", "acceptEdits")
     before = fingerprint(any_user.home / ".claude")
-    _, origin = record(any_user, project, script, HOST, command=command)
+    recorded, origin = record(any_user, project, script, HOST, command=command)
+    assert recorded.json["refused"] == {}
     assert b"Marker of the user's own notes." in origin.requests[-1].body
     assert (project / "notes").read_text() == "two\n" and fingerprint(any_user.home / ".claude") == before
     any_user.write(project, {"notes": "one, and the user's own edit\n"})

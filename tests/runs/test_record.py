@@ -1,6 +1,7 @@
 """What a recording holds, and what it takes the user's consent for."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -97,6 +98,18 @@ def test_edits_outlive_git_clean_and_are_mentioned_until_they_are_applied_or_dro
     assert [(project / name).read_text() for name in ("build/out", "new")] == ["a\n", "b\n"]
     assert not (project / "dropped").exists()
     assert "apply.waiting" not in succeeded(inside(any_user, project, "true")).stderr
+
+
+def test_edits_follow_a_project_that_is_moved_and_not_one_that_is_copied(any_user):
+    project = any_user.project({".gitignore": "build\n"})
+    succeeded(inside(any_user, project, "mkdir build; echo a >build/out"))
+    copy = shutil.copytree(project, project.with_name("copy"))
+    assert succeeded(any_user.orca("apply", "--json", cwd=copy)).json["added"] == []
+    shutil.rmtree(copy)
+    for name in ("moved", "moved again"):
+        project = project.rename(project.with_name(name))
+        assert succeeded(any_user.orca("gc", "--keep", "0", "--json", cwd=project)).json["runs"] == []
+    assert succeeded(any_user.orca("apply", "--json", cwd=project)).json["added"] == ["build/out"]
 
 
 def test_a_conflict_applies_nothing_and_loses_nothing(any_user):

@@ -18,9 +18,10 @@ import resvg_py
 from PIL import Image
 
 from orca_runner import Orca
-from orca_runner.errors import UsageError
+from orca_runner.errors import TraceError, UsageError
 from orca_runner.views.comparison import Entry
-from tests.support.runs import fingerprint, succeeded
+from tests.support.forks import live
+from tests.support.runs import AGENT_FILES, fingerprint, record, sh, succeeded
 from tests.views.runs import HOSTILE, Run, bash, comparison_of, data_of, hostile_run
 
 
@@ -111,7 +112,7 @@ def test_ui_serves_its_page_on_loopback_and_nothing_else(reader):
     process = reader.popen(["orca", "ui", "--json"], reader.project)
     url = urlsplit(json.loads(process.stdout.readline())["url"])
 
-    def ask(path="/", method="GET", host=url.netloc):
+    def ask(path=url.path, method="GET", host=url.netloc):
         connection = http.client.HTTPConnection(url.hostname, url.port)
         connection.request(method, path, headers={"Host": host})
         response = connection.getresponse()
@@ -121,7 +122,13 @@ def test_ui_serves_its_page_on_loopback_and_nothing_else(reader):
     assert (
         ask(host=f"other.test:{url.port}") == ask(host="localhost.other.test") == ask(host="") == (403, False)
     )
-    assert ask("/manifest.json") == ask(f"/.orca/runs/{run.id}/events.jsonl") == (404, False)
+    assert (
+        ask("/")
+        == ask(url.path[:-1])
+        == ask("/manifest.json")
+        == ask(f"/.orca/runs/{run.id}/events.jsonl")
+        == (404, False)
+    )
     assert ask(method="POST") == (501, False)
     sockets = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
     listening = [
@@ -199,3 +206,20 @@ def test_a_diff_shows_carriage_returns_only_where_they_are_the_change(reader):
     changes = reader.api.show(run.end().id, kinds=["file"]).events
     diffs = [reader.api.event(run.id, change.seq).parts[0].text.partition("\n")[2] for change in changes]
     assert diffs == [" a\n-b\n+c\n", "-a\n+a\r\n"]
+
+
+def test_the_replay_and_the_compare_of_a_bundle_are_shown_with_its_recording(any_user):
+    source, project = any_user.project(AGENT_FILES), any_user.project({})
+    run_id = record(any_user, source, [sh("echo made >file"), "Done."])[0].json["runId"]
+    succeeded(any_user.orca("export", "-o", project / "fix.orca", cwd=source))
+    orca = Orca(project, env=any_user.env)
+    page = data_of(orca.export(orca.replay("fix.orca").trace_run_id, "pages/new/replay.html").path)
+    assert (page["runId"], page["turns"]) == (run_id, 2)
+
+    rows = live(any_user, project, {"other": ["No."]}, "compare", "fix.orca", "--models", "other")[0].json
+    baseline = data_of(orca.export(rows[0]["compareId"][:8]).path)["entries"][0]
+    assert (baseline["problems"], [file["path"] for file in baseline["files"]]) == ([], ["file"])
+    with pytest.raises(TraceError, match=f"name one of {rows[0]['compareId']}"):
+        orca.export("cmp_x")
+    with pytest.raises(TraceError, match="orca ui cmp_"):
+        orca.show(rows[0]["compareId"])
