@@ -27,13 +27,14 @@ from orca_runner.runtimes import layers
 from orca_runner.runtimes.base import Runtime, Site
 from orca_runner.runtimes.choice import choose_runtime
 from orca_runner.runtimes.engine import ENGINE_VARIABLES
-from orca_runner.runtimes.far.runtime import Foreseeing, uncollected
+from orca_runner.runtimes.far.runtime import FarRuntime, Foreseeing, uncollected
 from orca_runner.runtimes.interpreter import module_command, module_env
 from orca_runner.runtimes.unboxed import Unboxed
 from orca_runner.sidecar.job import Ending, Job
 from orca_runner.sidecar.lifeline import SIDECAR_LOCK
 from orca_runner.trace.format import MANIFEST
 from orca_runner.trace.vault import user_key
+from orca_runner.workspace.layout import LAYOUT_FILE
 from orca_runner.workspace.pending import EDITS_FILE, prepare
 
 _REMAINS = "remains.json"
@@ -56,6 +57,8 @@ class _Remains:
 class LiveRun:
     def __init__(self, host: Host, runtime: Runtime, scratch: Path, run_dir: Path) -> None:
         self._host, self.runtime, self.scratch, self.run_dir = host, runtime, scratch, run_dir
+        # Where its edits will wait, once it has begun.
+        self.pending_dir: Path | None = None
         self._save(None, None)
 
     def begin(self, site: Site, job: Job) -> None:
@@ -63,6 +66,7 @@ class LiveRun:
         self._save(site, job)
         if job.files.pending_dir and site.origin:
             prepare(self._host, site.origin.root, job.files.pending_dir)
+            self.pending_dir = job.files.pending_dir
 
     def _save(self, site: Site | None, job: Job | None) -> None:
         engine_env = {name: self._host.env.get(name, "") for name in ENGINE_VARIABLES}
@@ -82,18 +86,24 @@ def live_run(host: Host, reporter: Reporter, runtime: Runtime, run_dir: Path | N
         while not take(stack, private_dir(scratch)):
             pass
         stack.callback(wind_up, host, reporter, scratch, runtime)
-        stack.enter_context(_naming_a_full_disk(reporter, run_dir or scratch, host.state_dir, host.cache_dir))
         (scratch / SIDECAR_LOCK).touch()
-        yield LiveRun(host, runtime, scratch, run_dir or private_dir(scratch / name))
+        live = LiveRun(host, runtime, scratch, run_dir or private_dir(scratch / name))
+        with _naming_the_cause(host, reporter, live):
+            yield live
 
 
 @contextmanager
-def _naming_a_full_disk(reporter: Reporter, *folders: Path) -> Iterator[None]:
-    """Looks before the run is wound up, which makes room again."""
+def _naming_the_cause(host: Host, reporter: Reporter, live: LiveRun) -> Iterator[None]:
+    """A full disk or a deleted folder fails in many ways. Looks before winding up makes room again."""
+    run_dir = live.run_dir
+    folders = run_dir, host.state_dir, host.cache_dir
     hint = "make room there, as with `orca gc --caches`"
     try:
         yield
     except (OrcaError, OSError) as error:
+        if live.pending_dir and _is_deleted(run_dir):
+            message = f"{run_dir} was deleted while it was being written, so the run was stopped"
+            raise TraceError(message, f"any edits are kept: `orca apply {run_dir.name}`") from error
         if not (full := full_disk(*folders)):
             raise
         said = error.message if isinstance(error, OrcaError) else str(error)
@@ -169,6 +179,10 @@ def _recover(host: Host, runtime: Runtime, site: Site, job: Job) -> bool:
         if job.files.pending_dir and _is_open(job.run_dir):
             _seal(host, runtime, site, job)
             return True
+        if job.files.pending_dir and _is_deleted(job.run_dir) and not isinstance(runtime, FarRuntime):
+            # Hours of the agent's work must not go with a `git clean -xdf` in the checkout.
+            _seal(host, runtime, site, replace(job, run_dir=private_dir(site.scratch / "salvage")))
+            return False
     if job.run_dir.parent == site.scratch or not _is_open(job.run_dir):
         return False
     from orca_runner.sidecar.runlog import RunLog
@@ -177,6 +191,11 @@ def _recover(host: Host, runtime: Runtime, site: Site, job: Job) -> bool:
     log = RunLog.resume(replace(job, vault_key=user_key(host.config_dir)))
     log.end(_CUT_OFF, None, 0, False)
     return True
+
+
+def _is_deleted(run_dir: Path) -> bool:
+    """Of a run that has begun. Its sidecar may have made the folder again, for a blob."""
+    return not any((run_dir / name).exists() for name in (MANIFEST, LAYOUT_FILE))
 
 
 def _is_open(run_dir: Path) -> bool:

@@ -27,6 +27,7 @@ from orca_runner.sidecar.transcripts import SESSION_FILE, newest_transcript
 from orca_runner.sidecar.trees import Trees
 from orca_runner.sidecar.upstream import Upstream
 from orca_runner.sidecar.worker import Worker
+from orca_runner.trace.format import MANIFEST
 from orca_runner.workspace.snapshots import Snapshotter
 
 
@@ -157,7 +158,14 @@ class Session:
 
 
 def recover(job: Job, ending: Ending) -> Outcome:
-    """Seal a recording that has a manifest but no seal, keeping the agent's edits."""
+    """Seal a recording that has a manifest but no seal, keeping the agent's edits.
+
+    Of a run that has no manifest any more, only the edits are kept.
+    """
+    if not (job.run_dir / MANIFEST).exists():
+        with _snapshotter(job) as snapshotter:
+            pending = snapshotter.finish(job.files.pending_dir).pending
+        return Outcome(None, 0, 0, 0, None, 0, pending, {}, None)
     log = RunLog.resume(job)
     try:
         with _snapshotter(job) as snapshotter:

@@ -59,9 +59,9 @@ def read_records(path: Path) -> Iterator[dict[str, Any]]:
             yield record
 
 
-def append(path: Path, data: bytes) -> None:
+def append(path: Path, data: bytes, *, create: bool = True) -> None:
     """Add `data` to the file. If the disk fills up, nothing is added."""
-    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT * create | os.O_NOFOLLOW, 0o600)
     written = 0
     try:
         while written < len(data):

@@ -220,7 +220,8 @@ class TraceWriter:
         with _writing(self.dir):
             self._placeholders.flush()
             # A space at the end of a line says that the write goes on, so a torn one can be told.
-            disk.append(self.dir / EVENTS, b" \n".join(lines) + b"\n")
+            # A log that has been deleted must end the run, and not begin again.
+            disk.append(self.dir / EVENTS, b" \n".join(lines) + b"\n", create=False)
 
     def _content(self, seq: int, attrs: dict[str, Any], payload: Any) -> dict[str, Any]:
         """The event's `attrs`, `payload` and `redacted`, as they are stored."""

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,9 +17,10 @@ from orca_runner.workspace.commits import Offered, offer
 from orca_runner.workspace.edits import Edit, Edits, Side, edit_of, protected_paths
 from orca_runner.workspace.git import GitError
 from orca_runner.workspace.listing import object_id
-from orca_runner.workspace.nofollow import open_root
+from orca_runner.workspace.nofollow import open_root, read_or_empty
 from orca_runner.workspace.paths import shown
 from orca_runner.workspace.root import check_root
+from orca_runner.workspace.scanner import MAX_FILE_BYTES
 from orca_runner.workspace.shadow import Shadow, init_git_dir
 from orca_runner.workspace.staging import carry_out, tidy_up
 from orca_runner.workspace.start import Start
@@ -96,7 +98,7 @@ def apply(
     """
     check_root(root, host.home)
     folder = pending.pending_dir(host, root, run_id)
-    edits, read = _pending_edits(folder) or _recorded_edits(run_id, run_dir, start, final_tree)
+    edits, read = _pending_edits(folder, root) or _recorded_edits(run_id, run_dir, start, final_tree)
     aside = pending.set_aside_dir(host, root, run_id)
     try:
         with open_root(root) as top:
@@ -153,8 +155,12 @@ def apply(
     )
 
 
-def _pending_edits(folder: Path) -> tuple[Edits, Callable[[Side], bytes]] | None:
+def _pending_edits(folder: Path, root: Path) -> tuple[Edits, Callable[[Side], bytes]] | None:
+    unchanged: dict[str, bytes] = {}
+
     def read(side: Side) -> bytes:
+        if side.content in unchanged:
+            return unchanged[side.content]
         data = (folder / "contents" / side.content).read_bytes()
         # These were never synced, so a power cut may have emptied one.
         if not side.content.startswith("extra-") and object_id(b"blob", data).hex() != side.content:
@@ -163,7 +169,23 @@ def _pending_edits(folder: Path) -> tuple[Edits, Callable[[Side], bytes]] | None
         return data
 
     edits = layout.read_versioned(folder / pending.EDITS_FILE, Edits)
-    return (edits, read) if edits else None
+    if edits is None:
+        return None
+    # A run whose folder was deleted under it could not keep the files that it started from.
+    for edit in edits.edits:
+        if edit.base and not (folder / "contents" / edit.base.content).exists():
+            if object_id(b"blob", ours := _in_checkout(root, edit.path)).hex() == edit.base.content:
+                unchanged[edit.base.content] = ours
+            else:
+                edit.base = None
+    return edits, read
+
+
+def _in_checkout(root: Path, path: bytes) -> bytes:
+    with suppress(OSError):
+        return os.readlink(os.path.join(bytes(root), path))
+    with open_root(root) as top:
+        return read_or_empty(top, path, MAX_FILE_BYTES)
 
 
 def _recorded_edits(

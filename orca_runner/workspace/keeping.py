@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from orca_runner.errors import TraceError
 from orca_runner.files import private_dir, remove_tree
 from orca_runner.room import for_want_of_room
 from orca_runner.workspace import layout, nofollow
@@ -52,8 +53,13 @@ def keep(
         if not (old and new and (old.blob, git_mode(old.mode)) == (new.blob, git_mode(new.mode)))
     }
     contents = private_dir(folder / "contents")
-    for content in {side.content for edit in edits.values() for side in (edit.base, edit.new) if side}:
+    made = {edit.new.content for edit in edits.values() if edit.new}
+    for content in made:
         _write(contents / content, shadow.blob(bytes.fromhex(content)))
+    for content in {edit.base.content for edit in edits.values() if edit.base} - made:
+        # These are gone if the run's folder was deleted, and `apply` then looks in the checkout.
+        with suppress(TraceError):
+            _write(contents / content, shadow.blob(bytes.fromhex(content)))
 
     kept = Edits(layout.VERSION, [], protected_paths(start))
     with nofollow.open_root(view, unlock=True) as top:

@@ -18,7 +18,7 @@ _EFFECTS = job("a") | job("b")
 def after(trial, command, *, unattended=True):
     """All the checks. With `unattended`, the command must have cleaned up before any other is run."""
     world = trial.world
-    assert not re.search(r'File ".*orca_runner/', trial.result.stderr), "it ended in a traceback"
+    no_traceback(trial.result)
     if command == "apply":
         checkout_is_old_or_new(world)
     else:
@@ -44,6 +44,11 @@ def after(trial, command, *, unattended=True):
         edits_apply(world, world.base, job("a"))
     nothing_is_left(world, trial.engine)
     gc_leaves_no_litter(world)
+
+
+def no_traceback(result):
+    """The agent may print one of its own."""
+    assert not re.search(r"File \S*orca_runner/", result.stderr), f"a traceback: {result}"
 
 
 def checkout_is_intact(world):

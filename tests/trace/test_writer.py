@@ -120,7 +120,7 @@ def test_a_kill_in_any_write_leaves_whole_exchanges_with_their_values(tmp_path, 
     writer = new_writer(tmp_path)
     append, states = disk.append, []
 
-    def leaving_torn_copies(path, data):
+    def leaving_torn_copies(path, data, **_):
         line_ends = [at + 1 for at, byte in enumerate(data) if byte == 10]
         for size in {0, *line_ends, *(end - 1 for end in line_ends), *(end - 30 for end in line_ends)}:
             copy = shutil.copytree(writer.dir, tmp_path / str(len(states)) / writer.dir.name)

@@ -1,0 +1,105 @@
+"""Eight commands at once in one project, `gc` among them.
+
+Each is held at a seeded step until the others are held, blocked or done; then they go on in a seeded order.
+"""
+
+import random
+import re
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.faults import checks
+from tests.faults.points import SEED
+from tests.faults.trial import Trial
+from tests.faults.world import SECRET, job
+from tests.support import lab
+from tests.support.runs import PATIENCE_S, stored_bytes
+
+pytestmark = pytest.mark.xdist_group("faults")
+
+MIXES = 30
+# Longer than a command takes between two steps, unless it waits for a lock.
+_STILL_S = 0.3
+# Roughly the steps of `orca` in each. One that is over before its step simply runs through.
+_STEPS = {"record": 350, "replay": 300, "fork": 300, "apply": 120, "scrub": 200, "reimport": 80, "gc": 60}
+# `spare` may be deleted at any time, which a command must say in these words.
+_GONE = r"there is no run '?{}"
+
+
+def commands(world):
+    spare, base = world.spare, world.base
+    return {name: world.arguments(name) for name in _STEPS} | {
+        "replay spare": ["replay", spare, "--strict", "--json"],
+        "replay bundle": ["replay", world.bundle, "--strict", "--no-trace", "--json"],
+        "scrub base": ["scrub", base, "--match", "Do the job", "--no-check", "--json"],
+        "export": ["export", spare, "-o", world.home / "out.orca", "--json"],
+        "list": ["list", "--json"],
+        "gc caches": ["gc", "--caches", "--json"],
+    }
+
+
+class Member:
+    def __init__(self, world, name, arguments, step):
+        self.name, self._step, self.go = name, step, threading.Event()
+        self.moved = None
+        self.trial = Trial(world, arguments, self._tick, patience_s=4 * PATIENCE_S)
+
+    def _tick(self, trial):
+        self.moved = time.monotonic()
+        if trial.clocks["orca"] >= self._step:
+            self.go.wait()
+
+
+def crowd(world, names, chance):
+    known = commands(world)
+    members = [
+        Member(world, name, known[name], chance.randrange(_STEPS.get(name.split()[0], 20))) for name in names
+    ]
+    with ThreadPoolExecutor(len(members)) as pool:
+        running = {member: pool.submit(member.trial.run) for member in members}
+        for member in chance.sample(members, len(members)):
+            while any(
+                not (future.done() or (one.moved and time.monotonic() - one.moved > _STILL_S))
+                for one, future in running.items()
+            ):
+                time.sleep(0.02)
+            member.moved = time.monotonic()
+            member.go.set()
+    return [(member.name, future.result()) for member, future in running.items()]
+
+
+@pytest.mark.parametrize("mix", [0, *map(lab.wide, range(1, MIXES))])
+def test_eight_commands_at_once_all_do_their_work(world, mix):
+    chance = random.Random(f"{SEED} crowd {mix}")
+    names = ["gc", *chance.choices(sorted(commands(world)), k=7)]
+    world.reset("record")
+    done = crowd(world, names, chance)
+
+    print(*(trial.result for _, trial in done), sep="\n")
+    for _, trial in done:
+        checks.no_traceback(trial.result)
+        if trial.result.returncode:
+            assert re.match(_GONE.format(world.spare), trial.result.json["error"]["message"]), trial.result
+    checks.nothing_is_left(world, None)
+    checks.runs_open(world)
+    if "apply" in names:
+        checks.edits_are_there(world, world.base, job("a"))
+        changed = [bool(trial.result.json["added"]) for name, trial in done if name == "apply"]
+        assert changed.count(True) == 1, "one of them does it all"
+    else:
+        checks.checkout_is_intact(world)
+        checks.edits_apply(world, world.base, job("a"))
+    scrubbed = any(name == "scrub" and not trial.result.returncode for name, trial in done)
+    if scrubbed and "reimport" not in names:
+        assert not any(SECRET.encode() in data for _, data in stored_bytes(world.runs / world.spare))
+
+    world.edit_notes("b")
+    for name, trial in done:
+        if name in ("record", "fork"):
+            run_id = trial.result.json["runId" if name == "record" else "forkRunId"]
+            checks.exchanges_are_kept(world, [run_id], checks.EXCHANGES)
+            checks.edits_apply(world, run_id, trial.model.finished_commands())
+    checks.gc_leaves_no_litter(world)

@@ -1,0 +1,27 @@
+"""Winding a run up is itself safe against a kill."""
+
+import pytest
+
+from tests.faults import checks
+from tests.faults.trial import Moment, Trial
+
+pytestmark = pytest.mark.xdist_group("faults")
+
+
+def test_a_kill_half_way_through_a_scratch_folder_keeps_the_run(world):
+    """In which order its files go is up to the file system, so this takes the worst."""
+
+    def half_removed(trial):
+        (scratch,) = world.state.glob("live/run_*")
+        kept = any(world.state.glob(f"pending/*/{scratch.name}/edits.*"))
+        if not (kept and trial.last_call == "unlinkat" and not trial.victims("sidecar")):
+            return False
+        trial.strike("all")
+        (scratch / "started").unlink(missing_ok=True)
+        return True
+
+    world.reset("record")
+    moment = Moment("exchange", 4, half_removed)
+    trial = Trial(world, world.arguments("record"), moment).run()
+    assert moment.landed
+    checks.after(trial, "record", unattended=False)
