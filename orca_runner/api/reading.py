@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from orca_runner.views.comparison import Comparison
     from orca_runner.views.content import Detail
     from orca_runner.views.export import Exported, Exporter
-    from orca_runner.views.files import Diff, Verdict
+    from orca_runner.views.files import Diff, Verified
     from orca_runner.views.graph import Graph
     from orca_runner.views.log import Log
     from orca_runner.views.parting import Parting
@@ -107,7 +107,7 @@ class Reading(Project):
 
         return diff(self.open(run), turn)
 
-    def verify(self, run: str = "last") -> Verdict:
+    def verify(self, run: str = "last") -> Verified:
         from orca_runner.runs.recipe import RECIPE_FILE
         from orca_runner.views.files import verify
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from orca_runner.runs.flags import AttachFlags, LiveFlags, RecordFlags, SandboxFlags
     from orca_runner.runs.quickstart import Tour
     from orca_runner.runs.results import Recorded, Replayed
-    from orca_runner.runs.shell import Visit
+    from orca_runner.runs.shell import Visited
     from orca_runner.runs.verdicts import Suite
     from orca_runner.runtimes.console import Stdio
     from orca_runner.trace.reader import Trace
@@ -162,7 +162,7 @@ class Running(Project):
         at: int | None = None,
         stdio: Stdio | None = None,
         **flags: Unpack[SandboxFlags],
-    ) -> Visit:
+    ) -> Visited:
         """Run `command`, or a shell, on the files as of event `at`. Nothing of it is kept."""
         from orca_runner.runs.restage import Restaging
         from orca_runner.runs.shell import shell

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from orca_runner.runs.results import Recorded, Replayed
     from orca_runner.trace.derive import Checkpoint
     from orca_runner.trace.store import RunInfo
-    from orca_runner.views.files import Diff, Verdict
+    from orca_runner.views.files import Diff, Verified
     from orca_runner.workspace.apply import Applied
     from orca_runner.workspace.shadow import Change
 
@@ -68,7 +68,7 @@ def patch_lines(patch: bytes) -> Iterator[str]:
     return (line.expandtabs() for line in patch.decode(errors="backslashreplace").split("\n")[:-1])
 
 
-def verdict(result: Verdict) -> Iterator[str]:
+def verdict(result: Verified) -> Iterator[str]:
     yield from (f"problem: {problem}" for problem in result.problems)
     trees = "no snapshots" if result.trees is None else f"{result.trees} trees"
     state = (

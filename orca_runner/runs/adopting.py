@@ -3,7 +3,6 @@
 The result is a run folder like any other, in a temporary place. Its events keep their numbers.
 """
 
-import hashlib
 import os
 import re
 import tempfile
@@ -12,10 +11,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from orca_runner.agents import env_file
 from orca_runner.agents.adapter import Adapter
 from orca_runner.agents.claude_settings import own_arguments
-from orca_runner.agents.masking import Masker
 from orca_runner.agents.registry import find_adapter
 from orca_runner.agents.setup import Setup, prepare
 from orca_runner.agents.variables import KEYS
@@ -30,12 +27,13 @@ from orca_runner.runs.box import base_env
 from orca_runner.runs.caller import Caller
 from orca_runner.runs.network import NetworkOptions, granted
 from orca_runner.runs.recipe import RECIPE_FILE, Recipe
+from orca_runner.runs.remaking import unrouted_env, write_events
 from orca_runner.sidecar.egress import NETWORK_FILE, Egress, Phase
 from orca_runner.trace import jsontext
 from orca_runner.trace.blobs import Blobs
 from orca_runner.trace.body import to_text
 from orca_runner.trace.event import Event
-from orca_runner.trace.format import EVENTS, MANIFEST, PLACEHOLDERS, RECOPY
+from orca_runner.trace.format import PLACEHOLDERS, RECOPY
 from orca_runner.trace.placeholders import PLACEHOLDER
 from orca_runner.trace.reader import Trace
 from orca_runner.trace.store import Store
@@ -101,15 +99,10 @@ def _convert(caller: Caller, trace: Trace, run_dir: Path, fs: bool, sandbox: boo
         write_atomic(run_dir / NETWORK_FILE, jsontext.dumps({"phases": to_plain([Phase(0, egress)])}))
 
     unknown: set[bytes] = set()
-    lines = _converted(trace, events, Blobs(run_dir), unknown, has_files)
-    write_atomic(run_dir / EVENTS, log := b"".join(jsontext.dumps(line) + b"\n" for line in lines))
+    write_events(trace, _converted(trace, events, Blobs(run_dir), unknown, has_files), run_dir)
     # Their salt was never stored, so these stay unknown. Listed, each one that is served is reported.
     records = (jsontext.dumps({"placeholder": name.decode()}) + b"\n" for name in sorted(unknown))
     write_atomic(run_dir / PLACEHOLDERS, b"".join(records))
-    manifest = dict(trace.manifest)
-    if "integrity" in manifest:
-        manifest["integrity"] = manifest["integrity"] | {"events_sha256": hashlib.sha256(log).hexdigest()}
-    write_atomic(run_dir / MANIFEST, jsontext.dumps(manifest))
     return Trace.open(run_dir)
 
 
@@ -175,7 +168,7 @@ def _checkout(caller: Caller, run_dir: Path) -> Start:
         caller.host,
         caller.reporter,
         overrides={},
-        mask_env=lambda _, data: env_file.mask_env(data, Masker(), "unrouted", env_file.read_env(data, {})),
+        mask_env=unrouted_env,
     )
 
 

@@ -6,7 +6,6 @@ import socket
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,6 @@ from orca_runner.agents.registry import find_adapter
 from orca_runner.agents.route import PROXY_URL, Provider
 from orca_runner.agents.setup import Setup, prepare
 from orca_runner.agents.variables import BASE_URLS, PLACEHOLDER, PROXY_BASES
-from orca_runner.config.consent import require_consent
 from orca_runner.config.project import load_project
 from orca_runner.errors import UsageError
 from orca_runner.files import private_dir
@@ -221,7 +219,7 @@ def _has_port(address: str) -> bool:
 def _live(caller: Caller, adapter_id: str, options: AttachOptions) -> tuple[Setup, EgressPlan]:
     """This user's keys and upstreams. The agent's own settings are on its own machine."""
     project = load_project(caller.root)
-    consent = partial(require_consent, caller.host, caller.reporter, granted=options.trust)
+    consent = caller.consent(options.trust)
     consent(project.path, project.content, project.wishes)
     adapter = replace(find_adapter(adapter_id), program=None, read_settings=None, files=(), home=())
     setup = prepare(

@@ -1,13 +1,16 @@
 """Who asks for a run, and from where."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
+from orca_runner.config.consent import require_consent
 from orca_runner.host import Host
 from orca_runner.reporter import Reporter
+from orca_runner.runs.finding import Finder
 from orca_runner.runtimes.console import Stdio
 
 
@@ -47,3 +50,11 @@ class Caller:
     reporter: Reporter
     stdio: Stdio
     interrupts: Interrupts = field(default_factory=Interrupts)
+
+    @property
+    def finder(self) -> Finder:
+        return Finder(self.root, self.cwd, self.host)
+
+    def consent(self, trust: bool) -> Callable[[Path, bytes, Sequence[str]], None]:
+        """Takes a file, its content, and what it asks for. Raises unless the user agrees, or has."""
+        return partial(require_consent, self.host, self.reporter, granted=trust)

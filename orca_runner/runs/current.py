@@ -4,22 +4,20 @@ What is made is a run folder like any other. Each of its snapshots is today's fi
 the recorded agent had made by then, so a replay proves the same effects.
 """
 
-import hashlib
 import os
 import stat
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from orca_runner.agents import env_file
-from orca_runner.agents.masking import Masker
 from orca_runner.config.project import load_project
-from orca_runner.files import write_atomic
 from orca_runner.runs.caller import Caller
 from orca_runner.runs.plan import Plan
+from orca_runner.runs.remaking import unrouted_env, write_events
 from orca_runner.sharing.contents import TREE_ATTRS, Contents, fill
-from orca_runner.trace import jsontext
-from orca_runner.trace.format import EVENTS, MANIFEST, VAULT
+from orca_runner.trace.event import Event
+from orca_runner.trace.format import VAULT
 from orca_runner.trace.reader import Trace
 from orca_runner.trace.store import Store
 from orca_runner.workspace import paths
@@ -52,7 +50,7 @@ def on_current(caller: Caller, trace: Trace, plan: Plan, run_dir: Path) -> Plan:
         track=project.track,
         expose=recorded.exposed,
         overrides=seen,
-        mask_env=lambda _, data: env_file.mask_env(data, Masker(), "unrouted", env_file.read_env(data, {})),
+        mask_env=unrouted_env,
         on_top=None,
         **({} if project.history is None else {"history": project.history}),
     )
@@ -74,7 +72,7 @@ def on_current(caller: Caller, trace: Trace, plan: Plan, run_dir: Path) -> Plan:
     fill(run_dir, (entry for entry in contents.files() if entry.name != LAYOUT_FILE))
     with suppress(FileNotFoundError):
         link_or_copy(trace.dir / VAULT, run_dir / VAULT)
-    _rename_trees(trace, moved, run_dir)
+    write_events(trace, (_with_trees(event, moved) for event in trace.events()), run_dir)
     return replace(plan, source=run_dir, recipe=replace(plan.recipe, start=start), carried=carried)
 
 
@@ -96,13 +94,6 @@ def _file_at(top: Folder, path: bytes) -> File | None:
     return folder.files.get(name) if (folder := top.at(above)) else None
 
 
-def _rename_trees(trace: Trace, moved: dict[str, str], run_dir: Path) -> None:
-    lines = []
-    for event in trace.events():
-        renamed = {key: moved[tree] for key in TREE_ATTRS if (tree := str(event.attrs.get(key))) in moved}
-        lines.append(
-            jsontext.dumps(event.raw | ({"attrs": event.attrs | renamed} if renamed else {})) + b"\n"
-        )
-    write_atomic(run_dir / EVENTS, log := b"".join(lines))
-    seal = trace.manifest["integrity"] | {"events_sha256": hashlib.sha256(log).hexdigest()}
-    write_atomic(run_dir / MANIFEST, jsontext.dumps(trace.manifest | {"integrity": seal}))
+def _with_trees(event: Event, moved: dict[str, str]) -> dict[str, Any]:
+    renamed = {key: moved[tree] for key in TREE_ATTRS if (tree := str(event.attrs.get(key))) in moved}
+    return {**event.raw, **({"attrs": event.attrs | renamed} if renamed else {})}

@@ -2,13 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 from orca_runner.agents.registry import find_adapter
 from orca_runner.agents.route import Destination, Provider
 from orca_runner.agents.setup import Setup, prepare
 from orca_runner.agents.variables import UPSTREAMS, base_url_variables
-from orca_runner.config.consent import require_consent
 from orca_runner.config.project import load_project
 from orca_runner.routing.catalogue import check_model, served_models
 from orca_runner.routing.resolve import Resolver
@@ -28,7 +26,7 @@ class Reach:
         trust: bool = False,
     ) -> None:
         project = load_project(caller.root)
-        consent = partial(require_consent, caller.host, caller.reporter, granted=trust)
+        consent = caller.consent(trust)
         self._project, self._reporter = project, caller.reporter
         if project.upstream or (plan and project.network_wishes):
             consent(project.path, project.content, project.wishes)

@@ -14,7 +14,6 @@ from orca_runner.errors import UsageError
 from orca_runner.files import private_dir, remove_tree
 from orca_runner.runs.bundling import export_bundle, require_whole, scan_for
 from orca_runner.runs.caller import Caller
-from orca_runner.runs.finding import Finder
 from orca_runner.runs.recipe import RECIPE_FILE, Recipe, read_recipe
 from orca_runner.runs.restage import Restaging
 from orca_runner.runs.scrub_checks import Checks, checks_of
@@ -77,10 +76,9 @@ def scrub(
         at_work(caller.host),
         ExitStack() as held,
     ):
-        finder = Finder(caller.root, caller.cwd, caller.host)
+        finder = caller.finder
         trace = Trace.open(use_alone(held, finder.resolve(run), caller.reporter))
-        texts = [matches] if isinstance(matches, str) else matches
-        return _scrub(caller, trace, finder.bundle(run), held, texts, dry_run, drop_fs, check)
+        return _scrub(caller, trace, finder.bundle(run), held, matches, dry_run, drop_fs, check)
 
 
 def _scrub(

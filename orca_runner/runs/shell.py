@@ -13,7 +13,7 @@ from orca_runner.views.log import Log
 
 
 @dataclass(frozen=True)
-class Visit:
+class Visited:
     run_id: str
     checkpoint: int
     tree: str
@@ -22,7 +22,7 @@ class Visit:
 
 def shell(
     caller: Caller, trace: Trace, at: int | None, command: Sequence[str], restaging: Restaging
-) -> Visit:
+) -> Visited:
     log = Log(trace)
     log.require_snapshots()
     if at is None:
@@ -41,4 +41,4 @@ def shell(
         left = stage.check(caller, argv, tree=tree, timeout_s=restaging.timeout)
     if left.timed_out:
         caller.reporter.log("warn", "run.timeout", seconds=restaging.timeout)
-    return Visit(trace.run_id, point, tree, left.code)
+    return Visited(trace.run_id, point, tree, left.code)

@@ -15,7 +15,6 @@ from orca_runner.runs.bundling import require_whole
 from orca_runner.runs.caller import Caller
 from orca_runner.runs.ci_reports import append_summary, write_junit
 from orca_runner.runs.execute import staged
-from orca_runner.runs.finding import Finder
 from orca_runner.runs.grading import Check, run_check, tail
 from orca_runner.runs.journal import Journal, journal
 from orca_runner.runs.live import live_run
@@ -144,7 +143,7 @@ class _Tester:
     def case(self, name: str, row: Row, kept: Journal) -> Case:
         # A bundle that has been replaced is another case.
         try:
-            trace = Trace.open(Finder(self._caller.root, self._caller.cwd, self._caller.host).resolve(name))
+            trace = Trace.open(self._caller.finder.resolve(name))
             key = f"{name} {trace.run_id} {trace.manifest.get('integrity')}"
         except (OrcaError, OSError):
             key = name
@@ -162,7 +161,7 @@ class _Tester:
         caller = replace(caller, reporter=(heard := _Lacks(caller.reporter)))
         try:
             if not caller.interrupts.fired:
-                with using(Finder(caller.root, caller.cwd, caller.host), name, caller.host) as trace:
+                with using(caller.finder, name, caller.host) as trace:
                     case = replace(case, run_id=trace.run_id)
                     case = again_if_lost(caller, partial(self._replayed, caller, trace, case))
         except (OrcaError, OSError) as error:

@@ -11,12 +11,11 @@ from pathlib import Path
 from orca_runner.agents.registry import find_adapter
 from orca_runner.agents.route import PROXY_URL
 from orca_runner.agents.variables import PLACEHOLDER, ROUTING
-from orca_runner.config.consent import require_consent
 from orca_runner.errors import OrcaError, UsageError
 from orca_runner.runs.box import base_env
 from orca_runner.runs.bundling import export_bundle, open_bundle
 from orca_runner.runs.caller import Caller
-from orca_runner.runs.finding import Finder
+from orca_runner.runs.imaging import is_file
 from orca_runner.runs.record import RecordOptions, record
 from orca_runner.runs.restage import Restaging, restage
 from orca_runner.runs.verdicts import Case
@@ -33,7 +32,7 @@ def update(
     """The bundle is replaced only by one that has passed."""
     caller = replace(caller, stdio=Stdio())
     try:
-        path = Finder(caller.root, caller.cwd, caller.host).bundle(case.name)
+        path = caller.finder.bundle(case.name)
         if path is None:
             raise UsageError("it is no bundle", "use `orca record`")
         old = Trace.open(open_bundle(path, caller.host))
@@ -67,10 +66,10 @@ def _record_again(caller: Caller, old: Trace, path: Path, restaging: Restaging, 
     # The bundle may be a stranger's, and an agent's arguments and variables can say where a key goes.
     wishes = [f"run {shlex.join([agent, *args])} with your keys", *(f"set {entry}" for entry in env)]
     wishes += [f"install with {recipe.install.command}"] if recipe.install else []
-    require_consent(caller.host, caller.reporter, path, json.dumps(wishes).encode(), wishes, granted=trust)
+    caller.consent(trust)(path, json.dumps(wishes).encode(), wishes)
     options = RecordOptions(
         runtime=runtime.name,
-        image=recipe.image,
+        image=str(caller.root / recipe.image) if recipe.image and is_file(recipe.image) else recipe.image,
         env=[*env, *restaging.env],
         mount=[_from(caller.cwd, text) for text in restaging.mount],
         expose=[_from(caller.cwd, text) for text in restaging.expose],

@@ -19,7 +19,7 @@ class Diff:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Verified:
     run_id: str
     ok: bool
     integrity: str
@@ -54,7 +54,7 @@ def diff(trace: Trace, turn: int | None) -> Diff:
     return Diff(trace.run_id, turn, old, new, list(shadow.changes(old, new)), shadow.patch(old, new))
 
 
-def verify(trace: Trace, more_trees: list[str]) -> Verdict:
+def verify(trace: Trace, more_trees: list[str]) -> Verified:
     problems = trace.verify()
     events, trees = 0, dict.fromkeys(more_trees)
     for event in trace.events():
@@ -69,4 +69,4 @@ def verify(trace: Trace, more_trees: list[str]) -> Verdict:
         problems.append("the snapshots (fs/) are missing")
     integrity = trace.integrity()
     ok = not problems and integrity == "verified"
-    return Verdict(trace.run_id, ok, integrity, events, len(trees) if has_trees else None, problems)
+    return Verified(trace.run_id, ok, integrity, events, len(trees) if has_trees else None, problems)

@@ -78,7 +78,7 @@ def lease(
                 f"{run_dir / layout.LAYOUT_FILE} does not describe the run's first tree", _FORGED
             )
     else:
-        recorded = Layout(layout.VERSION, shadow.listing(start.tree), b"node_modules/\n", [])
+        recorded = Layout.of(shadow.listing(start.tree))
     builder = _Builder(shadow, owner, reporter)
     wanted = recorded.top
     for dependency in start.dependencies:

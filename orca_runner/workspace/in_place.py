@@ -15,8 +15,8 @@ _MOST_NAMED = 5
 
 def checkout_as_copy(root: Path, run_dir: Path, start: Start, scratch: Path, *, compare: bool) -> WorkingCopy:
     """With `compare`, refuses a checkout that is not as the run at `run_dir` found it."""
-    recorded = layout.read_versioned(run_dir / layout.LAYOUT_FILE, layout.Layout) or layout.Layout(
-        layout.VERSION, Shadow(run_dir / "fs").listing(start.tree), b"node_modules/\n", []
+    recorded = layout.read_versioned(run_dir / layout.LAYOUT_FILE, layout.Layout) or layout.Layout.of(
+        Shadow(run_dir / "fs").listing(start.tree)
     )
     copy = WorkingCopy(root, scratch / "listing")
     layout.write(copy.listing, layout.Leased(recorded.top, None, recorded.excludes, {}))

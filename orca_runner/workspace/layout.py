@@ -38,6 +38,11 @@ class Layout(msgspec.Struct):
     excludes: bytes
     repositories: list[Repository]
 
+    @classmethod
+    def of(cls, top: Folder) -> "Layout":
+        """For a run that has only its first tree, as another recorder's has."""
+        return cls(VERSION, top, b"node_modules/\n", [])
+
 
 class Leased(msgspec.Struct):
     """What a working copy held when it was handed out: its listing file."""

@@ -148,9 +148,7 @@ def test_pip_install_and_git_clone_replay_with_their_servers_stopped(user, inter
     assert report["httpServed"] == report["httpTotal"] == len(internet.requests) >= 4
 
 
-@pytest.mark.parametrize(
-    "user", [("bubblewrap", "root"), wide(("docker", "root"))], indirect=True, ids="-".join
-)
+@lab.users("bubblewrap-root", wide=["docker-root"])
 def test_a_200_mb_download_adds_under_50_mb_to_the_sidecar(user, internet):
     piece = os.urandom(1 << 20)
     peaks = []

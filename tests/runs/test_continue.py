@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support import lab
 from tests.support.origin import Origin, call
 from tests.support.runs import provider_env, record, replays_exactly, stored_bytes, succeeded, tool_results
 
@@ -13,9 +14,7 @@ def claude_says(prompt, *args):
     return ("claude", "--", "-p", prompt, "--dangerously-skip-permissions", *args)
 
 
-@pytest.mark.parametrize(
-    "user", [("bubblewrap", "root"), pytest.param(("docker", "plain"), marks=pytest.mark.wide)], indirect=True
-)
+@lab.users("bubblewrap-root", wide=["docker-plain"])
 def test_a_conversation_goes_on_from_the_files_that_were_not_applied(user, claude):
     project = user.project(FILES)
     script = [

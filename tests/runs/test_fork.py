@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from tests.runs.test_claude_code import FILES, HEADLESS, fix
+from tests.support import lab
 from tests.support.forks import TARGETS, asked, before_request, events, live, set_prices, vendors_env
-from tests.support.lab import wide
 from tests.support.origin import Error, Origin, call
 from tests.support.runs import AGENT, AGENT_FILES, fingerprint, record, sh, stored_bytes, succeeded
 
@@ -28,12 +28,7 @@ def recorded(any_user):
     return project, record(any_user, project, RECORDED)[0].json["runId"]
 
 
-@pytest.mark.parametrize(
-    "user",
-    [("bubblewrap", "plain"), wide(("bubblewrap", "root")), ("docker", "root"), wide(("docker", "plain"))],
-    indirect=True,
-    ids="-".join,
-)
+@lab.users("bubblewrap-plain", "docker-root")
 def test_claude_code_finishes_its_fix_on_every_dialect(user, claude, node_dependencies):
     project = user.project(FILES | {path.name: path for path in node_dependencies.iterdir()})
     script = fix(project)

@@ -124,7 +124,7 @@ def test_a_real_install_travels_in_a_bundle(user, node_dependencies):
     assert "setup.start" not in succeeded(user.orca("replay", "one.orca", "--strict", cwd=project)).stderr
 
 
-@pytest.mark.parametrize("user", [lab.wide(("docker", "plain"))], indirect=True, ids=str)
+@lab.users(wide=["docker-plain"])
 def test_setup_works_in_an_image_with_no_python(user, busybox_image):
     project, image = user.project({}), ["--image", busybox_image]
     made = inside(user, project, "cat vendor/a", *image, "--setup", "mkdir vendor; echo a >vendor/a")

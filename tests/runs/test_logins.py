@@ -39,9 +39,7 @@ def is_signed_in(user, project, agent, vendor):
     return True
 
 
-@pytest.mark.parametrize(
-    "user", [("bubblewrap", "root"), lab.wide(("docker", "plain"))], ids="-".join, indirect=True
-)
+@lab.users("bubblewrap-root", wide=["docker-plain"])
 def test_a_token_that_expires_in_mid_run_leaves_the_run_and_the_user_signed_in(user, agent):
     project = user.project({})
 

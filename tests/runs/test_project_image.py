@@ -35,7 +35,7 @@ def test_a_file_is_told_from_the_name_of_an_image():
     assert not any(map(is_file, ["python:3.12", "team/dockerfile", "host:5000/a/b", "a:Dockerfile"]))
 
 
-@pytest.mark.parametrize("user", [("docker", "plain"), lab.wide(("docker", "root"))], indirect=True, ids=str)
+@lab.users("docker-plain", wide=["docker-root"])
 def test_the_projects_image_is_built_with_consent_and_without_its_keys(user, busybox_image, docker_client):
     dockerfile = f"FROM {busybox_image}\nARG WORD\nENV WORD=$WORD\nCOPY . /copied\n"
     files = {".devcontainer/devcontainer.json": DEVCONTAINER, ".devcontainer/Dockerfile": dockerfile}
@@ -60,3 +60,13 @@ def test_the_projects_image_is_built_with_consent_and_without_its_keys(user, bus
     assert "--trust" in inside(user, project, look).stderr
     broken = inside(user, project, look, "--trust")
     assert broken.returncode == 1 and "RUN exit 3" in broken.stderr
+
+
+@lab.users(wide=["docker-plain"])
+def test_a_bundle_from_a_sub_folder_is_recorded_again_in_the_projects_image(user, busybox_image):
+    project = user.project({"Dockerfile": f"FROM {busybox_image}\n", "sub/word": "old\n"})
+    succeeded(inside(user, project / "sub", "cp word copy", "--image", "../Dockerfile"))
+    succeeded(user.orca("export", "-o", "copy.orca", cwd=project))
+    user.write(project, {"sub/word": "new\n"})
+    (case,) = succeeded(user.orca("test", "--update", "--trust", "--json", cwd=project)).json["cases"]
+    assert case["updated"]

@@ -189,15 +189,7 @@ def replays_whole(user, project, requests, run="last"):
     assert report["treesMatched"] == report["treesTotal"] > 0, result
 
 
-@pytest.mark.parametrize(
-    "user",
-    [
-        ("bubblewrap", "root"),
-        *map(lab.wide, [("bubblewrap", "plain"), ("docker", "root"), ("docker", "plain")]),
-    ],
-    ids="-".join,
-    indirect=True,
-)
+@lab.users("bubblewrap-root")
 def test_two_prompts_and_a_permission_answer_to_claude_code_replay_exactly(user, claude):
     project = user.project({"notes.txt": "one\n"})
     script = [call("Bash", command="touch made.txt"), "The first is done.", "The second is done."]

@@ -220,7 +220,7 @@ def test_a_replay_works_on_the_other_runtime(user, docker_client, bubblewrap):
     assert preferred.json["runtime"] == user.runtime
 
 
-@pytest.mark.parametrize("user", [("docker", "root"), ("docker", "plain")], indirect=True, ids="-".join)
+@lab.users("docker-root", "docker-plain", wide=[])
 def test_an_image_brings_its_own_tools(user, busybox_image):
     project = user.project({"a.txt": "a\n"})
     script = "test ! -e /usr/bin/git && whoami >/dev/null && ls /sys/class/net && cat a.txt >b.txt"
@@ -233,9 +233,7 @@ def test_an_image_brings_its_own_tools(user, busybox_image):
     assert len(user.orca("list", "--json", cwd=project).json) == 2
 
 
-@pytest.mark.parametrize(
-    "user", [("bubblewrap", "root"), ("bubblewrap", "plain")], indirect=True, ids="-".join
-)
+@lab.users("bubblewrap-root", "bubblewrap-plain", wide=[])
 def test_a_bubblewrap_without_overlays_uses_copies_and_still_hides_sockets(user):
     old = f'#!/bin/sh\ncase "$*" in *-overlay*) exit 1;; esac\nexec {shutil.which("bwrap")} "$@"\n'
     project = user.project({".gitignore": "node_modules\n"})

@@ -190,3 +190,11 @@ class User:
 def wide(*values, **options):
     """A parameter that only `-m wide` runs."""
     return pytest.param(*values, marks=pytest.mark.wide, **options)
+
+
+def users(*everyday, wide=None):
+    """Runs a test as these users, such as "docker-plain", and under `-m wide` as `wide`, or all others."""
+    wide = [name for name in map("-".join, USERS) if name not in everyday] if wide is None else wide
+    marks = dict.fromkeys(everyday, ()) | dict.fromkeys(wide, pytest.mark.wide)
+    chosen = [pytest.param(tuple(name.split("-")), marks=mark, id=name) for name, mark in marks.items()]
+    return pytest.mark.parametrize("user", chosen, indirect=True)

@@ -11,21 +11,11 @@ from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler
 from socketserver import BaseRequestHandler, ThreadingTCPServer
 
-import pytest
-
 from orca_runner.scripted.server import Request, Response
 from tests.support import lab
 
-
-def _users(*usual):
-    """All four, of which the rest run only with `-m wide`."""
-    every = [(runtime, who) for runtime in ("bubblewrap", "docker") for who in ("plain", "root")]
-    users = [each if each in usual else lab.wide(each) for each in every]
-    return pytest.mark.parametrize("user", users, indirect=True, ids="-".join)
-
-
-on_both_runtimes = _users(("bubblewrap", "plain"), ("docker", "root"))
-widely = _users(("bubblewrap", "root"))
+on_both_runtimes = lab.users("bubblewrap-plain", "docker-root")
+widely = lab.users("bubblewrap-root")
 
 # Loaded into `orca`, which makes every lookup for its sidecar. It notes each name, and knows only the sites'.
 _RESOLVER = """

@@ -66,17 +66,7 @@ def fork_before_last_call(user, project, run, script, *flags):
     return succeeded(forked), origin
 
 
-@pytest.mark.parametrize(
-    "user",
-    [
-        ("bubblewrap", "root"),
-        lab.wide(("bubblewrap", "plain")),
-        lab.wide(("docker", "root")),
-        lab.wide(("docker", "plain")),
-    ],
-    indirect=True,
-    ids="-".join,
-)
+@lab.users("bubblewrap-root")
 @pytest.mark.parametrize("mode", ["legacy", lab.wide("auto")])
 def test_a_stdio_server_is_recorded_forked_and_replayed_with_its_program_deleted(user, mode):
     project = user.project(FILES)
@@ -105,17 +95,7 @@ def test_a_stdio_server_is_recorded_forked_and_replayed_with_its_program_deleted
         assert "progress 2" in replayed.stderr
 
 
-@pytest.mark.parametrize(
-    "user",
-    [
-        ("docker", "plain"),
-        lab.wide(("docker", "root")),
-        lab.wide(("bubblewrap", "root")),
-        lab.wide(("bubblewrap", "plain")),
-    ],
-    indirect=True,
-    ids="-".join,
-)
+@lab.users("docker-plain")
 @pytest.mark.parametrize("place", [".mcp.json", lab.wide(".claude.json"), lab.wide("flag")])
 def test_claude_codes_server_is_captured_wherever_it_is_configured(user, claude, place):
     # Longer than Claude Code would wait for it of its own accord.

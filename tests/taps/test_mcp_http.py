@@ -45,9 +45,7 @@ def stop(server):
     server.wait()
 
 
-@pytest.mark.parametrize(
-    "user", [("bubblewrap", "root"), lab.wide(("docker", "plain"))], indirect=True, ids="-".join
-)
+@lab.users("bubblewrap-root", wide=["docker-plain"])
 @pytest.mark.parametrize("mode", ["legacy", lab.wide("auto")])
 def test_an_http_server_is_recorded_forked_and_replayed_while_it_is_stopped(user, mode):
     project = user.project(FILES)
@@ -87,9 +85,7 @@ def test_claude_code_with_an_http_server_replays_even_if_it_was_refused(user, cl
     replays_exactly(user, project, len(script))
 
 
-@pytest.mark.parametrize(
-    "user", [("bubblewrap", "root"), lab.wide(("docker", "plain"))], indirect=True, ids="-".join
-)
+@lab.users("bubblewrap-root", wide=["docker-plain"])
 def test_a_stdio_servers_token_is_put_in_only_for_its_own_origin(user):
     project = user.project(FILES)
     folder, entry = stdio_server(user, NOTES_URL="https://notes.test/api")

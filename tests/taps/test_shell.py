@@ -111,17 +111,7 @@ os.kill(os.getpid(), signal.SIGTERM)
 """
 
 
-@pytest.mark.parametrize(
-    "user",
-    [
-        ("bubblewrap", "root"),
-        lab.wide(("bubblewrap", "plain")),
-        lab.wide(("docker", "root")),
-        ("docker", "plain"),
-    ],
-    indirect=True,
-    ids="-".join,
-)
+@lab.users("bubblewrap-root", "docker-plain")
 def test_a_command_cannot_tell_that_it_is_captured(user):
     project = user.project({"probe.py": PROBE})
     without, captured = (
@@ -153,9 +143,7 @@ def test_the_agent_cannot_end_the_watcher_by_accident_or_break_the_run_with_fals
     assert [attrs["exit_code"] for _, attrs, _ in shells(run_dir(recorded))] == [6]
 
 
-@pytest.mark.parametrize(
-    "user", [("docker", "root"), lab.wide(("docker", "plain"))], indirect=True, ids="-".join
-)
+@lab.users("docker-root", wide=["docker-plain"])
 def test_an_image_needs_no_python(user, busybox_image):
     project = user.project({"words": "from a file\n"})
     script = "which python3; /bin/sh -c 'cat words; echo bad >&2; exit 2' 2>&1 | cat; true"
@@ -165,17 +153,7 @@ def test_an_image_needs_no_python(user, busybox_image):
     assert output == {"stdout": "from a file\n", "stderr": "bad\n"}
 
 
-@pytest.mark.parametrize(
-    "user",
-    [
-        ("bubblewrap", "root"),
-        lab.wide(("bubblewrap", "plain")),
-        lab.wide(("docker", "root")),
-        lab.wide(("docker", "plain")),
-    ],
-    indirect=True,
-    ids="-".join,
-)
+@lab.users("bubblewrap-root")
 def test_claude_codes_failed_check_shows_with_its_stderr(user, claude):
     makefile = "check:\n\t@echo checking\n\t@echo 'retry.js: delay is wrong' >&2; exit 1\n"
     project = user.project({"Makefile": makefile})

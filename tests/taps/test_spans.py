@@ -59,9 +59,7 @@ def structure(result):
     return [event for event in events if event.type.startswith(("graph.", "agent.", "model.request"))]
 
 
-@pytest.mark.parametrize(
-    "user", [("bubblewrap", "root"), lab.wide(("docker", "plain"))], indirect=True, ids="-".join
-)
+@lab.users("bubblewrap-root", wide=["docker-plain"])
 def test_a_graphs_nodes_are_recorded_around_their_model_calls(user):
     project = user.project({"graph.py": GRAPH, "agent.py": lab.TOOLS.parent / "support/shell_agent.py"})
     recorded, _ = record(user, project, ["A plan."], command=("--", "python3", "graph.py"))
