@@ -120,7 +120,8 @@ def _clear_litter(caller: Caller) -> None:
     for run_dir in Store(caller.root).dir.glob("run_*"):
         with suppress(OSError):
             run_dir.rmdir()
-    for run_id in unfinished(caller.host, caller.root):
+    unrecovered = {scratch.name for scratch in live_dir(caller.host).glob("run_*")}
+    for run_id in set(unfinished(caller.host, caller.root)) - unrecovered:
         with settled(caller.host, caller.root):
             discard(caller.host, caller.root, run_id)
 

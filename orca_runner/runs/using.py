@@ -23,10 +23,10 @@ def at_work(host: Host) -> Iterator[None]:
 
 @contextmanager
 def if_alone(host: Host) -> Iterator[bool]:
-    """Whether no command of this user's is `at_work`, or has left a run to be wound up. None starts then."""
+    """Whether no command of this user's is `at_work` or has a run going. None starts meanwhile."""
     with ExitStack() as stack:
         free = take(stack, host.cache_dir, wait=False) or not host.cache_dir.exists()
-        yield free and not any(live_dir(host).glob("run_*"))
+        yield free and not any(map(is_used, live_dir(host).glob("run_*")))
 
 
 @contextmanager
@@ -48,9 +48,9 @@ def use_alone(stack: ExitStack, run_dir: Path, reporter: Reporter) -> Path:
     return run_dir
 
 
-def is_used(run_dir: Path) -> bool:
+def is_used(folder: Path) -> bool:
     with ExitStack() as stack:
-        return not take(stack, run_dir, wait=False) and run_dir.exists()
+        return not take(stack, folder, wait=False) and folder.exists()
 
 
 def _gone(run_dir: Path) -> TraceError:

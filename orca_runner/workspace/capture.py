@@ -22,6 +22,7 @@ from orca_runner.workspace.history import History, warn_no_git
 from orca_runner.workspace.listing import DEFAULT_MTIME_NS, File, Folder, Kind, graft, object_id, tree_id
 from orca_runner.workspace.packs import PackWriter, SharedPacks, locked_packs
 from orca_runner.workspace.paths import shown
+from orca_runner.workspace.pending import settled
 from orca_runner.workspace.repository import Source
 from orca_runner.workspace.root import check_root, is_tracked
 from orca_runner.workspace.scanner import MAX_FILE_BYTES, Scanner
@@ -82,6 +83,8 @@ def capture(
     cache = layout.read_cached(cache_dir / "checkout", _Cache) or _Cache()
 
     with (
+        # Or the run could start from half of an `apply`.
+        settled(host, root, shared=True),
         locked_packs(root) as (file_packs, history_packs),
         PackWriter(file_packs, 0o600) as writer,
         # Git reads the history on another core while we read the files.

@@ -8,6 +8,7 @@ from orca_runner import Orca
 from orca_runner.host import Host
 from orca_runner.reporter import Reporter
 from orca_runner.workspace.pending import waiting
+from orca_runner.workspace.shadow import Shadow
 from tests.faults.world import RUNNING, SECRET, job, mounts
 from tests.support.runs import eventually, fingerprint, stored_bytes
 
@@ -74,6 +75,18 @@ def checkout_is_old_or_new(world):
         assert new.get(path) in (old.get(path), *applied), f"{path} is neither old nor new"
     status = world.user.git("status", "--porcelain", cwd=world.project)
     assert ".orca" not in status, f"git sees a folder of ours: {status}"
+
+
+def started_from_a_whole_checkout(world, run):
+    """From all of the edits of `base`, or none."""
+    tree = next(event.attrs["tree"] for event in world.orca.open(run).events() if event.type == "fs.snapshot")
+    files = {
+        name: data.decode() for name, (data, _) in Shadow(world.runs / run / "fs").read_files(tree).items()
+    }
+    effects = {name: text for step in job("a").values() for name, text in step.items() if "build" not in name}
+    assert len({files.get(name) == text for name, text in effects.items()}) == 1, (
+        "it started from half an apply"
+    )
 
 
 def recover(world):

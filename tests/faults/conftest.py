@@ -27,8 +27,16 @@ def world(private_network, bubblewrap):
 
 
 @pytest.fixture(scope="session")
-def own_engine(world):
-    """It is not started until a test does so."""
+def _own_engine(world):
     lab.need(shutil.which("dockerd"), "dockerd, which sandbox/test installs")
     with throw_away_engine() as engine:
         yield engine
+
+
+@pytest.fixture
+def engine(request):
+    """For the runtime `docker`, an engine that the test may kill. Otherwise None."""
+    if request.param != "docker":
+        return None
+    (own := request.getfixturevalue("_own_engine")).clear()
+    return own

@@ -35,6 +35,14 @@ class Engine:
         eventually(lambda: "API listen on" in self._log() or self.process.poll() is not None, "the engine")
         assert self.process.poll() is None, self._log()
 
+    def clear(self):
+        """So that one test's failure is not the next one's too."""
+        self.start()
+        with closing(answering(self.url)) as client:
+            for container in client.containers(all=True):
+                client.remove_container(container["Id"], v=True, force=True)
+            client.prune_volumes()
+
     def contained(self):
         """The processes of its containers, with the shims that hold them."""
         return family(processes_mentioning(f"-address\0{self._folder}/"))

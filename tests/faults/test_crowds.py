@@ -3,6 +3,7 @@
 Each is held at a seeded step until the others are held, blocked or done; then they go on in a seeded order.
 """
 
+import math
 import random
 import re
 import threading
@@ -13,10 +14,10 @@ import pytest
 
 from tests.faults import checks
 from tests.faults.points import SEED
-from tests.faults.trial import Trial
+from tests.faults.trial import Moment, Trial
 from tests.faults.world import SECRET, job
 from tests.support import lab
-from tests.support.runs import PATIENCE_S, stored_bytes
+from tests.support.runs import PATIENCE_S, eventually, stored_bytes, succeeded
 
 pytestmark = pytest.mark.xdist_group("faults")
 
@@ -36,7 +37,7 @@ def commands(world):
         "replay bundle": ["replay", world.bundle, "--strict", "--no-trace", "--json"],
         "scrub base": ["scrub", base, "--match", "Do the job", "--no-check", "--json"],
         "export": ["export", spare, "-o", world.home / "out.orca", "--json"],
-        "list": ["list", "--json"],
+        "list": world.arguments("list"),
         "gc caches": ["gc", "--caches", "--json"],
     }
 
@@ -46,6 +47,9 @@ class Member:
         self.name, self._step, self.go = name, step, threading.Event()
         self.moved = None
         self.trial = Trial(world, arguments, self._tick, patience_s=4 * PATIENCE_S)
+
+    def is_still(self):
+        return self.moved and time.monotonic() - self.moved > _STILL_S
 
     def _tick(self, trial):
         self.moved = time.monotonic()
@@ -61,10 +65,7 @@ def crowd(world, names, chance):
     with ThreadPoolExecutor(len(members)) as pool:
         running = {member: pool.submit(member.trial.run) for member in members}
         for member in chance.sample(members, len(members)):
-            while any(
-                not (future.done() or (one.moved and time.monotonic() - one.moved > _STILL_S))
-                for one, future in running.items()
-            ):
+            while not all(future.done() or one.is_still() for one, future in running.items()):
                 time.sleep(0.02)
             member.moved = time.monotonic()
             member.go.set()
@@ -96,6 +97,9 @@ def test_eight_commands_at_once_all_do_their_work(world, mix):
     if scrubbed and "reimport" not in names:
         assert not any(SECRET.encode() in data for _, data in stored_bytes(world.runs / world.spare))
 
+    for run_id in (trial.result.json["runId"] for name, trial in done if name == "record"):
+        checks.started_from_a_whole_checkout(world, run_id)
+
     world.edit_notes("b")
     for name, trial in done:
         if name in ("record", "fork"):
@@ -103,3 +107,34 @@ def test_eight_commands_at_once_all_do_their_work(world, mix):
             checks.exchanges_are_kept(world, [run_id], checks.EXCHANGES)
             checks.edits_apply(world, run_id, trial.model.finished_commands())
     checks.gc_leaves_no_litter(world)
+
+
+def beside(world, first, held, second):
+    """Runs `second` while `first` is held, which is from when `held()` until `second` is done or blocked."""
+    known, later = commands(world), []
+
+    def start_second(_):
+        if not held():
+            return False
+        later.append(pool.submit((member := Member(world, second, known[second], math.inf)).trial.run))
+        eventually(lambda: later[0].done() or member.is_still(), second)
+        return True
+
+    with ThreadPoolExecutor(1) as pool:
+        done = [Trial(world, known[first], Moment("orca", 0, start_second)).run(), later[0].result()]
+    return [succeeded(trial.result).json for trial in done]
+
+
+@pytest.mark.wide
+def test_a_recording_waits_for_an_apply(world):
+    world.reset("record")
+    _, recorded = beside(world, "apply", (world.project / "a/made.txt").exists, "record")
+    checks.started_from_a_whole_checkout(world, recorded["runId"])
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("second", ["gc", "scrub", "reimport"])
+def test_a_run_is_not_taken_from_under_its_replay(world, second):
+    world.reset()
+    replayed, _ = beside(world, "replay spare", lambda: any(world.state.glob("live/run_*")), second)
+    assert replayed["matchedExact"] == checks.EXCHANGES

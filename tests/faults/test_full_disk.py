@@ -43,10 +43,8 @@ def points():
                 yield (pytest.param if point in QUICK else lab.wide)(*values, id=point)
 
 
-@pytest.mark.parametrize(("command", "runtime", "place", "clock", "share", "inodes"), list(points()))
-def test_a_full_disk_loses_nothing(request, world, command, runtime, place, clock, share, inodes):
-    if engine := request.getfixturevalue("own_engine") if runtime == "docker" else None:
-        engine.start()
+@pytest.mark.parametrize("command,engine,place,clock,share,inodes", list(points()), indirect=["engine"])
+def test_a_full_disk_loses_nothing(world, command, engine, place, clock, share, inodes):
     places = {"store": world.runs.parent, "checkout": world.project, "cache": world.cache}
     folder = (places | {"state": world.state, "home": world.home})[place]
     with disk_at(folder) as disk:

@@ -53,21 +53,18 @@ QUICK = {
 }
 
 
-def points(plan):
+def points(plan, wanted=lambda _: True):
+    found = []
     for command, runtime, victim, counts in plan:
         for clock, count in counts.items():
             name = "-".join(filter(None, (command, runtime, victim, clock)))
             for number, share in enumerate(shares(name, count)):
-                yield f"{name}-{number}", (command, runtime, victim, clock, share)
+                if wanted(point := f"{name}-{number}"):
+                    found.append(pytest.param(command, runtime, victim, clock, share, id=point))
+    return pytest.mark.parametrize("command,engine,victim,clock,share", found, indirect=["engine"])
 
 
-POINTS = dict(points(PLAN))
-CTRL_C = dict(points(INTERRUPTS))
-
-
-def kill_and_check(request, world, command, runtime, victim, clock, share):
-    if engine := request.getfixturevalue("own_engine") if runtime == "docker" else None:
-        engine.start()
+def kill_and_check(world, command, engine, victim, clock, share):
     alive = victim if victim in ("sidecar", "agent") else "orca"
     trial = struck(
         world,
@@ -78,24 +75,30 @@ def kill_and_check(request, world, command, runtime, victim, clock, share):
         alive=alive,
         engine=engine,
     )
+    if victim == "engine":
+        checks.nothing_is_mounted(world)
     checks.after(trial, command, unattended=victim not in ("all", "engine"))
     if victim in ("sidecar", "engine"):
         checks.cause_is_named(trial.result, victim)
 
 
-@pytest.mark.parametrize("point", sorted(QUICK))
-def test_a_sample_of_kills_loses_nothing(request, world, point):
-    assert len(POINTS) == 200
-    kill_and_check(request, world, *POINTS[point])
+def test_there_are_200_points():
+    assert sum(sum(counts.values()) for *_, counts in PLAN) == 200
+    assert len(points(PLAN, QUICK.__contains__).args[1]) == len(QUICK)
+
+
+@points(PLAN, QUICK.__contains__)
+def test_a_sample_of_kills_loses_nothing(world, command, engine, victim, clock, share):
+    kill_and_check(world, command, engine, victim, clock, share)
 
 
 @pytest.mark.wide
-@pytest.mark.parametrize("point", POINTS)
-def test_a_kill_loses_nothing(request, world, point):
-    kill_and_check(request, world, *POINTS[point])
+@points(PLAN)
+def test_a_kill_loses_nothing(world, command, engine, victim, clock, share):
+    kill_and_check(world, command, engine, victim, clock, share)
 
 
 @pytest.mark.wide
-@pytest.mark.parametrize("point", CTRL_C)
-def test_ctrl_c_loses_nothing(request, world, point):
-    kill_and_check(request, world, *CTRL_C[point])
+@points(INTERRUPTS)
+def test_ctrl_c_loses_nothing(world, command, engine, victim, clock, share):
+    kill_and_check(world, command, engine, victim, clock, share)

@@ -12,9 +12,9 @@ from tests.support.runs import inside, succeeded
 pytestmark = [pytest.mark.xdist_group("faults"), pytest.mark.wide]
 
 
-def test_gc_removes_the_images_that_nothing_needs(any_user, own_engine, busybox_image, docker_client):
-    own_engine.start()
-    client, env = answering(own_engine.url), {"DOCKER_HOST": own_engine.url, "ORCA_RUNTIME": "docker"}
+@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+def test_gc_removes_the_images_that_nothing_needs(any_user, engine, busybox_image, docker_client):
+    client, env = answering(engine.url), {"DOCKER_HOST": engine.url, "ORCA_RUNTIME": "docker"}
     client.load_image(b"".join(docker_client.api.get_image(busybox_image)))
     projects = [any_user.project({"orca.toml": 'image = "Dockerfile"'}) for _ in range(2)]
 

@@ -17,14 +17,6 @@ STUBBORN = ["record", "--json", "--", "sh", "-c", "until python3 agent.py Go. 2>
 RUNTIMES = ["bubblewrap", lab.wide("docker")]
 
 
-@pytest.fixture
-def engine(request):
-    if request.param == "bubblewrap":
-        return None
-    (own := request.getfixturevalue("own_engine")).start()
-    return own
-
-
 def stopped(world, engine, blow, cause):
     """The blow falls while the model is asked for the third time."""
     trial = Trial(world, STUBBORN, Moment("exchange", 3, blow), engine).run()
@@ -59,6 +51,10 @@ def test_a_full_store_ends_the_run(world, engine):
     with disk_at(world.runs.parent) as disk:
         world.reset("record")
         trial = stopped(world, engine, lambda _: disk.fill(inodes=True), "is full")
+        (shelved := world.cache / "carried/0").mkdir(parents=True)
+        assert shelved in world.orca.gc(caches=True).caches, (
+            "a run that waits for room keeps gc from making it"
+        )
         disk.make_room()
         checks.after(trial, "record", unattended=False)
 

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.faults import checks
+from tests.faults.points import shares, struck
 from tests.faults.trial import Moment, Trial
 
 pytestmark = pytest.mark.xdist_group("faults")
@@ -25,3 +26,22 @@ def test_a_kill_half_way_through_a_scratch_folder_keeps_the_run(world):
     trial = Trial(world, world.arguments("record"), moment).run()
     assert moment.landed
     checks.after(trial, "record", unattended=False)
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize(
+    ("clock", "share"),
+    [(clock, share) for clock in ("orca", "sidecar") for share in shares(f"again {clock}", 6)],
+)
+def test_a_second_kill_during_recovery_loses_nothing(world, clock, share):
+    first = []
+
+    def kill_all(trial):
+        return trial.strike("all")
+
+    def crash(_):
+        world.reset("record")
+        first.append(Trial(world, world.arguments("record"), Moment("exchange", 4, kill_all)).run())
+
+    struck(world, "list", kill_all, clock=clock, share=share, reset=crash)
+    checks.after(first[-1], "record", unattended=False)

@@ -107,7 +107,6 @@ def spans(world, command, victims, engine=None):
                 for clock, reading in trial.clocks.items():
                     readings.setdefault((victim, clock), set()).add(reading)
 
-    world.reset(command)
     trial = Trial(world, world.arguments(command), note, engine).run()
     assert trial.result.returncode == 0, trial.result
     return {key: sorted(found) for key, found in readings.items()}

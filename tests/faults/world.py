@@ -92,6 +92,7 @@ class World:
             "scrub": ["scrub", self.spare, "--match", SECRET, "--no-check", "--json"],
             "import": ["import", self.bundle, "--json"],
             "reimport": ["import", self.bundle, "--force", "--json"],
+            "list": ["list", "--json"],
             "gc": ["gc", "--keep", "0", "--caches", "--json"],
         }[command]
 
