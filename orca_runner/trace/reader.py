@@ -32,6 +32,7 @@ __all__ = ["Event", "Trace"]
 
 _KEPT_BODIES = 80
 _KEPT_BYTES = 48 << 20
+_WORTH_KEEPING_BYTES = 4096
 _MAX_PROBLEMS = 1000
 
 
@@ -48,6 +49,7 @@ class Trace:
         self._lines: dict[int, tuple[int, int]] = {}
         self._read_through = False
         self._bodies: dict[int, bytes] = {}
+        self._largest = 0
         self._sizes: dict[int, int] = {}
         self._blank = memoryview(b"")
 
@@ -144,7 +146,7 @@ class Trace:
             # A conversation's previous request is of no more use.
             if edits.copied(step) >= len(self._bodies.get(step.base, b"")) - edits.SPENT_BYTES:
                 self._bodies.pop(step.base, None)
-        if event.type.endswith(".request"):
+        if event.type.endswith(".request") and len(data) > _WORTH_KEEPING_BYTES:
             self._keep(event.seq, data)
         return data
 
@@ -252,6 +254,10 @@ class Trace:
             raise TraceError(f"{user} builds on event {seq}, which is missing", RECOPY) from None
 
     def _keep(self, seq: int, data: bytes) -> None:
+        if len(data) > self._largest:
+            # glibc maps fresh pages for any block larger than the largest that it has freed, and each
+            # request is a little larger than the last. After this one is freed, it reuses its memory.
+            self._largest = len(bytes(2 * len(data)))
         bodies = self._bodies
         bodies.pop(seq, None)
         while bodies and (

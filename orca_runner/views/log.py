@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -51,6 +51,7 @@ class Log:
         self.by_seq = {event.seq: event for event in self.events}
         self.cwd: str = trace.manifest["cwd"]
         self._replies: dict[int, Reply] = {}
+        self._of: dict[tuple[str, ...], Sequence[Event]] = {}
 
     @cached_property
     def top(self) -> str:
@@ -67,8 +68,10 @@ class Log:
             raise UsageError(f"{self.trace.run_id} has no event {seq}", hint)
         return self.by_seq[seq]
 
-    def of(self, *types: str) -> list[Event]:
-        return [event for event in self.events if event.type in types]
+    def of(self, *types: str) -> Sequence[Event]:
+        if types not in self._of:
+            self._of[types] = [event for event in self.events if event.type in types]
+        return self._of[types]
 
     def question(self, answer: Event) -> Event | None:
         """The request, call or command that an event answers."""

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from orca_runner.errors import OrcaError, TraceError
-from orca_runner.workspace import copies, layout
+from orca_runner.workspace import building, copies, layout
 from orca_runner.workspace.copies import lease
 from orca_runner.workspace.listing import File, Folder, object_id, tree_id
 from orca_runner.workspace.start import Dependency
@@ -65,6 +65,7 @@ def test_nothing_that_an_earlier_agent_did_survives(run, tmp_path, seed, monkeyp
         assert state_of(second.path, skip=[]) == expected
         assert (second.path / "a").stat().st_nlink == 1
         assert os.listxattr(second.path / "bin") == []
+    assert os.listdir(second.path.with_name("trash")) == []
 
 
 def test_a_recycled_copy_keeps_what_is_right_and_follows_the_run(project, run):
@@ -83,7 +84,7 @@ def test_a_large_copy_is_looked_over_by_another_process(project, run, monkeypatc
         expected = state_of(copy.path)
     (copy.path / "bin/run").write_text("changed between two runs")
     monkeypatch.setattr(copies, "_LARGE_LISTING_BYTES", 0)
-    monkeypatch.delattr(copies, "look")
+    monkeypatch.delattr(building, "look")
     with run.lease():
         assert state_of(copy.path) == expected
 
