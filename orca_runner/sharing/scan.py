@@ -25,7 +25,7 @@ from orca_runner.trace.placeholders import CREDENTIAL, LITERAL, PLACEHOLDER, kin
 from orca_runner.trace.reader import Trace
 from orca_runner.trace.redactor import SHORTEST, Removal
 from orca_runner.trace.restore import Restorer
-from orca_runner.trace.shapes import scan
+from orca_runner.trace.shapes import KEY_BYTES, scan
 from orca_runner.trace.vault import Vault, user_key
 from orca_runner.workspace.layout import LAYOUT_FILE
 from orca_runner.workspace.paths import shown
@@ -34,6 +34,8 @@ _RANDOM = "high_entropy"
 # Other people's packages are full of sample passwords, and those are no secret of the user's.
 _BY_LABEL = frozenset({"password", "labelled_secret", "url_password", "authorization"})
 _NAMED = 10
+# A search takes many times the memory of its text.
+_WINDOW_BYTES = 1 << 20
 # A sandbox is built from these, before any value can be learned.
 _READ_FIRST = ("sandbox.json", "stdin.json", "network.json")
 
@@ -62,7 +64,7 @@ class Scan:
     found: dict[bytes, Finding] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._known = KnownValues()
+        self._known, self._longest = KnownValues(), max(map(len, self.known), default=0)
         for value, kind in self.known.items():
             self._known.add(value, kind)
 
@@ -97,7 +99,7 @@ class Scan:
             yield entry
 
     def events(self, trace: Trace) -> None:
-        blobs, longest = Blobs(trace.dir), max(map(len, self.known), default=0)
+        blobs, longest = Blobs(trace.dir), self._longest
         for event in trace.events():
             where = f"event {event.seq}"
             self.text(jsontext.dumps(event.raw), where)
@@ -114,6 +116,11 @@ class Scan:
                     self._note_known(body[max(0, seam - longest) : seam + longest], where)
 
     def text(self, data: bytes, where: str, *, foreign: bool = False) -> None:
+        # Escapes make the spelling of a key or a value longer than it is.
+        for window in _windows(data, 6 * max(KEY_BYTES, self._longest)):
+            self._window(window, where, foreign)
+
+    def _window(self, data: bytes, where: str, foreign: bool) -> None:
         decoded = Decoded(data)
         for text in decoded.texts:
             self._note_known(text, where)
@@ -138,6 +145,17 @@ class Scan:
     def _note_known(self, text: bytes, where: str) -> None:
         for _, value in self._known.find(text):
             self.found.setdefault(value, Finding(self.known[value], where))
+
+
+def _windows(data: bytes, overlap: int) -> Iterator[bytes]:
+    """Whole lines. Each stretch of up to `overlap` bytes is all in one of them."""
+    start = 0
+    while (cut := data.find(b"\n", start + _WINDOW_BYTES) + 1) and (
+        end := data.find(b"\n", cut + overlap) + 1
+    ):
+        yield data[start:end]
+        start = cut
+    yield data[start:]
 
 
 @dataclass(frozen=True)

@@ -98,10 +98,11 @@ class _Talk:
         return None
 
     def _requests(self, a: Event, b: Event, *, is_first: bool) -> Difference | None:
+        bodies = [log.trace.body(event) for log, event in zip(self._logs, (a, b), strict=True)]
+        if bodies[0] == bodies[1]:
+            return None
         outlines = [
-            self._outliners[side].outline(
-                dialect_of(event), self._even(side, self._logs[side].trace.body(event))
-            )
+            self._outliners[side].outline(dialect_of(event), self._even(side, bodies[side]))
             for side, event in enumerate((a, b))
         ]
         comparison = Comparison(outlines[0], outlines[1], self._learned)

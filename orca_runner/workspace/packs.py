@@ -29,7 +29,7 @@ _IDS_OFFSET = 8 + 256 * 4
 _MAX_BYTES = 1 << 30
 
 
-def link_or_copy(source: Path, target: Path) -> None:
+def link_or_copy(source: Path | str, target: Path | str) -> None:
     try:
         os.link(source, target, follow_symlinks=False)
     except FileExistsError:

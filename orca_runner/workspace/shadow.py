@@ -3,12 +3,12 @@
 Only `objects/` is opened, so the configuration and alternates of a run from a stranger count for nothing.
 """
 
+import os
 import re
 import stat
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache
 from itertools import chain
-from os import fsdecode, fsencode
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -56,10 +56,14 @@ def init_git_dir(git_dir: Path) -> Path:
 def share_objects(from_run_dir: Path, to_run_dir: Path) -> None:
     """Give one run all the objects of another."""
     objects = init_git_dir(to_run_dir / "fs").parent
-    for file in (from_run_dir / "fs" / "objects").glob("*/*"):
-        named = PACK_FILE if file.parent.name == "pack" else _LOOSE_FILE
-        if named.fullmatch(file.name) and file.parent.name != "info" and stat.S_ISREG(file.lstat().st_mode):
-            link_or_copy(file, private_dir(objects / file.parent.name) / file.name)
+    for folder in filter(Path.is_dir, (from_run_dir / "fs" / "objects").glob("*")):
+        named = PACK_FILE if folder.name == "pack" else _LOOSE_FILE
+        with os.scandir(folder) as files:
+            names = [f.name for f in files if named.fullmatch(f.name) and f.is_file(follow_symlinks=False)]
+        if names and folder.name != "info":
+            target = private_dir(objects / folder.name)
+            for name in names:
+                link_or_copy(f"{folder}/{name}", f"{target}/{name}")
 
 
 class Shadow:
@@ -110,13 +114,13 @@ class Shadow:
         folder = Folder()
         for path, (data, mode) in files.items():
             file = File(stat.S_IFREG | mode & 0o777, DEFAULT_MTIME_NS, self.store(b"blob", data))
-            folder = graft(folder, paths.split(fsencode(path)), file)
+            folder = graft(folder, paths.split(os.fsencode(path)), file)
         return tree_id(folder, self.store)
 
     def read_files(self, tree: str) -> dict[str, tuple[bytes, int]]:
         """A tree's regular files, with mode 0644 or 0755. Their paths are safe to join to a folder."""
         return {
-            fsdecode(path): (self.blob(file.blob), file.mode & 0o777)
+            os.fsdecode(path): (self.blob(file.blob), file.mode & 0o777)
             for path, _, file in self.deltas(_EMPTY_TREE.hex(), tree)
             if file and stat.S_ISREG(file.mode)
         }

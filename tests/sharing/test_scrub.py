@@ -145,6 +145,14 @@ def test_requests_are_erased_as_if_each_were_searched_whole_though_only_what_is_
     assert sum(searched) < sent / 2
 
 
+@pytest.mark.parametrize("shift", [-70, -30, 0, 30])
+def test_the_scan_of_a_large_file_misses_nothing_where_it_is_cut_up(shift):
+    key = b"-----BEGIN " + b"PRIVATE KEY-----\n" + b"Aa1a" * 16 + b"\ntwo\nlines of it\n"
+    scan = Scan({b"two\nlines": "known_secret"})
+    scan.text(b"\n" * ((1 << 20) + shift - 30) + key + b"\n" * (1 << 18), "a file")
+    assert set(scan.found) == {b"Aa1a" * 16, b"two\nlines"}
+
+
 def test_the_scan_finds_a_known_value_that_lies_across_two_stored_edits(tmp_path):
     writer, start = new_writer(tmp_path), "a long history " * 400 + "plain old"
     for text in (start, f"{start} words"):
