@@ -23,8 +23,9 @@ _LFS_POINTER = b"version https://git-lfs"
 
 def write_bundle(path: Path, entries: Iterable[Entry]) -> None:
     """Replaces `path` in one step, and not at all if `entries` raises."""
+    # A thread of its own compresses while this one searches the next entries for secrets.
     settings = zstandard.ZstdCompressionParameters.from_level(
-        _LEVEL, window_log=_WINDOW_LOG, enable_ldm=True, write_checksum=True
+        _LEVEL, window_log=_WINDOW_LOG, enable_ldm=True, write_checksum=True, threads=1
     )
     compressor, budget = zstandard.ZstdCompressor(compression_params=settings), Budget()
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -125,9 +125,9 @@ class Scan:
         for text in decoded.texts:
             self._note_known(text, where)
         plain = decoded.plain
-        for kind, start, end in scan(plain):
+        for kind, start, end in scan(plain, guess=False):
             value = plain[start:end]
-            if kind != _RANDOM and not (foreign and kind in _BY_LABEL) and STAND_IN.encode() not in value:
+            if not (foreign and kind in _BY_LABEL) and STAND_IN.encode() not in value:
                 self.found.setdefault(value, Finding(kind, where))
 
     def findings(self) -> tuple[Finding, ...]:

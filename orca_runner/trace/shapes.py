@@ -121,7 +121,7 @@ class Found(NamedTuple):
 def find_secrets(text: str, *, guess: bool = True) -> Iterator[Found]:
     """The secrets in decoded text, in order and not overlapping. With `guess`, looking random is enough."""
     # One byte for each character keeps the offsets, and no rule looks past ASCII.
-    every = (one for one in scan(text.encode("ascii", "replace")) if guess or one.kind != "high_entropy")
+    every = scan(text.encode("ascii", "replace"), guess=guess)
     reached = 0
     for found in sorted(every, key=lambda found: (found.start, -found.end)):
         if found.end > reached:
@@ -129,13 +129,16 @@ def find_secrets(text: str, *, guess: bool = True) -> Iterator[Found]:
             reached = found.end
 
 
-def scan(text: bytes) -> Iterator[Found]:
+def scan(text: bytes, *, guess: bool = True) -> Iterator[Found]:
     """What every rule finds. Findings may overlap; the more specific rule comes first."""
     yield from _private_keys(text)
     for start, end in token_runs(text, 15):
         # Only the shortest keys that start `sk-` or `xoxb-` are shorter than a random string.
         if end - start >= MIN_RANDOM or text.find(b"-", start, end) >= 0:
-            yield from _in_run(text, start, end)
+            if guess:
+                yield from _in_run(text, start, end)
+            elif _VENDOR.search(text, start, end):
+                yield from (one for one in _in_run(text, start, end) if one.kind != "high_entropy")
     yield from _labelled(text)
     for match in _URL_PASSWORD.finditer(text):
         user, password = match.groups()

@@ -136,7 +136,7 @@ def test_cost_follows_the_users_prices_and_names_what_it_leaves_out(reader):
         ("export", "--to", "1"),
         ("export", "-o", "run.png"),
         ("export", "--card", "card.jpg"),
-        ("export", "-o", "absent/run.html"),
+        ("export", "-o", ".git/HEAD/run.html"),
         ("ui", "cmp_000000000000"),
         ("replay", "--port", "1"),
     ],
