@@ -12,12 +12,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import lab
+from tests.support import fuzz, lab
 
 _EVERYDAY = (("bubblewrap", "root"), ("docker", "plain"))
 
 # A shell's background job ignores Ctrl-C, and so would every `orca` that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+fuzz.settings.load_profile("everyday")
 
 
 @pytest.fixture(scope="session")

@@ -5,17 +5,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
+from orca_runner.agents.documents import MAX_SETTINGS_BYTES as MAX_SETTINGS_BYTES
+from orca_runner.agents.documents import read_settings_file as read_settings_file
 from orca_runner.agents.home import Home
 from orca_runner.agents.masking import Masker
 from orca_runner.agents.mcp import McpServers
 from orca_runner.agents.servers import Servers
 from orca_runner.agents.variables import KEYS, Source
-from orca_runner.errors import UsageError
 from orca_runner.host import Host
 from orca_runner.reporter import Reporter
 from orca_runner.workspace.root import is_tracked
-
-MAX_SETTINGS_BYTES = 1 << 20
 
 T = TypeVar("T")
 
@@ -81,15 +80,3 @@ class Context:
             name = self.relative(path)
         if name is not None:
             self.overrides[name] = content
-
-
-def read_settings_file(path: Path, limit: int = MAX_SETTINGS_BYTES) -> bytes | None:
-    """The content of `path`, or None where there is no such file."""
-    try:
-        if not path.is_file():
-            return None
-        if path.stat().st_size > limit:
-            raise UsageError(f"{path} is larger than {limit >> 20} MiB", hint="move it aside or trim it")
-        return path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}", hint="check its permissions") from error

@@ -1,8 +1,9 @@
 """Settings files as data, in whichever format their name says, and dotted paths into them."""
 
 import json
+import re
 from collections.abc import Iterator
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from orca_runner.errors import UsageError
@@ -11,9 +12,25 @@ Document = dict[str, Any]
 # The keys and list positions that lead to a value.
 Steps = tuple[str | int, ...]
 
+MAX_SETTINGS_BYTES = 1 << 20
+
 _FORMATS = {".toml": "TOML", ".yaml": "YAML", ".yml": "YAML"}
 _MOST_VALUES = 200_000
 _MOST_LEVELS = 100
+_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.){0,256}+"|'[^'\n]{0,256}+')[ \t]*+\."""
+_ENDLESS_KEY = rf"(?m)(?:^|[\[{{,])(?:{_KEY_PART}){{{_MOST_LEVELS}}}"
+
+
+def read_settings_file(path: Path, limit: int = MAX_SETTINGS_BYTES) -> bytes | None:
+    """The content of `path`, or None where there is no such file."""
+    try:
+        if not path.is_file():
+            return None
+        if path.stat().st_size > limit:
+            raise UsageError(f"{path} is larger than {limit >> 20} MiB", hint="move it aside or trim it")
+        return path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}", hint="check its permissions") from error
 
 
 def parse(content: bytes, path: PurePath) -> Document:
@@ -26,7 +43,11 @@ def parse(content: bytes, path: PurePath) -> Document:
         raise UsageError(f"{path} is not UTF-8 text", "save it as UTF-8") from None
     try:
         data = _unshared(_decode(text, kind), iter(range(_MOST_VALUES))) if text.strip() else None
-    except (ValueError, RecursionError):
+    except OverflowError:
+        raise UsageError(f"{path} has more than {_MOST_VALUES:,} values", "trim it") from None
+    except RecursionError:
+        raise too_deep(path) from None
+    except ValueError:
         raise UsageError(f"{path} is not valid {kind}", hint) from None
     if not isinstance(data, dict | None):
         raise UsageError(f"{path} is not a table of settings", hint)
@@ -41,19 +62,33 @@ def check_depth(data: object, origin: object) -> None:
         nested = (each for each in level if isinstance(each, dict | list))
         level = [item for each in nested for item in (each.values() if isinstance(each, dict) else each)]
     if level:
-        raise UsageError(f"{origin} is nested more than {_MOST_LEVELS} levels deep", "correct the file")
+        raise too_deep(origin)
+
+
+def too_deep(origin: object) -> UsageError:
+    return UsageError(f"{origin} is nested more than {_MOST_LEVELS} levels deep", "correct the file")
+
+
+def parse_toml(text: str) -> Document:
+    """Raises ValueError or RecursionError."""
+    import tomllib
+
+    # The parser takes time and memory by the square of a dotted key's length.
+    if text.count(".") >= _MOST_LEVELS and re.search(_ENDLESS_KEY, text):
+        raise RecursionError
+    return tomllib.loads(text)
 
 
 def _decode(text: str, kind: str) -> object:
     if kind == "TOML":
-        import tomllib
-
-        return tomllib.loads(text)
+        return parse_toml(text)
     import pyjson5
     import yaml
 
     try:
         return yaml.safe_load(text) if kind == "YAML" else pyjson5.decode(text, maxdepth=-1)
+    except pyjson5.Json5NestingTooDeep:
+        raise RecursionError from None
     except (yaml.YAMLError, pyjson5.Json5Exception):
         raise ValueError from None
 
@@ -61,7 +96,7 @@ def _decode(text: str, kind: str) -> object:
 def _unshared(value: object, allowance: Iterator[int]) -> Any:
     """A YAML alias names a value again, so a few lines can stand for more than fits in memory."""
     if next(allowance, None) is None:
-        raise ValueError
+        raise OverflowError
     if isinstance(value, dict):
         return {str(key): _unshared(item, allowance) for key, item in value.items()}
     return [_unshared(item, allowance) for item in value] if isinstance(value, list) else value

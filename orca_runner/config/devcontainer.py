@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from orca_runner.agents.documents import check_depth, too_deep
 from orca_runner.errors import UsageError
 
-_MOST_LEVELS = 100
 # The host's variables are not the project's to read, so these get their defaults.
 _LOCAL_VARIABLE = re.compile(r"\$\{(?:localEnv|env):[^:}]{0,256}+:?([^}]{0,1024}+)\}")
 
@@ -24,17 +24,20 @@ def read_devcontainer(path: Path, content: bytes) -> tuple[str | Build, list[str
     import pyjson5
 
     try:
-        table = pyjson5.decode(content.decode("utf-8-sig"), maxdepth=_MOST_LEVELS)
+        table = pyjson5.decode(content.decode("utf-8-sig"), maxdepth=-1)
+    except (RecursionError, pyjson5.Json5NestingTooDeep):
+        raise too_deep(path) from None
     except (ValueError, pyjson5.Json5Exception) as error:
         reason = getattr(error, "message", error)
         raise UsageError(f"{path} is not JSON in UTF-8: {reason}", "correct the file") from error
+    check_depth(table, path)
     if not isinstance(table, dict) or not isinstance(build := table.get("build", {}), dict):
         raise UsageError(f"{path} does not describe a dev container", "correct the file")
     unused = [key for key in ("features", "onCreateCommand", "postCreateCommand") if table.get(key)]
     dockerfile = build.get("dockerfile", table.get("dockerFile"))
     context = build.get("context", table.get("context", "."))
     match dockerfile, context, build.get("args", {}), build.get("target"), table.get("image"):
-        case str(), str(), dict(given), str() | None as target, _:
+        case str(), str(), dict(given), str() | None as target, _ if f"{dockerfile}{context}".isprintable():
             arguments = {name: _LOCAL_VARIABLE.sub(r"\1", str(value)) for name, value in given.items()}
             return Build(path.parent / dockerfile, path.parent / context, arguments, target), unused
         case None, _, _, _, str(image):

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
+from orca_runner.agents.documents import parse_toml, read_settings_file, too_deep
 from orca_runner.agents.route import Provider
 from orca_runner.config.consent import public_url
 from orca_runner.errors import UsageError
 from orca_runner.text import printable
 
 FILE_NAME = "orca.toml"
-MAX_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -114,21 +114,15 @@ _UPSTREAM_KEYS: dict[str, _Rule] = dict.fromkeys(
 def load_project(root: Path) -> ProjectConfig:
     """The project's defaults. Raises UsageError for a file that cannot be followed to the letter."""
     path = root / FILE_NAME
-    if not path.is_file():
+    if (content := read_settings_file(path)) is None:
         return ProjectConfig(path=path)
-    import tomllib
-
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise UsageError(f"{path} is larger than 1 MiB", hint="keep only orca's settings in it")
-        table = tomllib.loads(content.decode("utf-8-sig"))
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}", hint="check its permissions") from error
+        table = parse_toml(content.decode("utf-8-sig"))
+    except RecursionError:
+        raise too_deep(path) from None
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not UTF-8 text", hint="save it as UTF-8") from error
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise UsageError(f"{path} is not valid TOML: {error}", hint="correct the file") from error
     _check(path, table, _KEYS)
     _check(path, table.get("upstream", {}), _UPSTREAM_KEYS, "upstream.")

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct, ValidationError, convert
 
+from orca_runner.agents.documents import check_depth, read_settings_file, too_deep
 from orca_runner.errors import UsageError
 from orca_runner.files import private_dir, write_atomic
 from orca_runner.host import Host
@@ -96,13 +97,14 @@ def without_version(url: str) -> str:
 
 def _document(host: Host) -> dict[str, Any]:
     path = config_path(host)
+    content = read_settings_file(path) or b""
     try:
-        content = path.read_bytes()
         document = json.loads(content) if content.strip() else {}
-    except FileNotFoundError:
-        return {}
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise too_deep(path) from None
+    except ValueError as error:
         raise UsageError(f"{path} is not valid JSON: {error}", "correct the file, or delete it") from None
     if not isinstance(document, dict):
         raise UsageError(f"{path} does not hold a JSON object", "correct the file, or delete it")
+    check_depth(document, path)
     return document

@@ -114,7 +114,7 @@ class ReplyReader:
     def feed(self, chunk: bytes) -> list[ReplyEvent]:
         if self._parser is None:
             self._held += chunk
-            if self._is_json or not (first := self._held.lstrip()[:1]):
+            if self._is_json or not (first := chunk.lstrip()[:1]):
                 return []
             if first in b"{[":
                 self._is_json = True

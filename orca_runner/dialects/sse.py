@@ -20,7 +20,7 @@ class SseEvent:
 
 class SseParser:
     def __init__(self) -> None:
-        self._unfinished = b""
+        self._unfinished = bytearray()
         self._offset = 0
         self._name = ""
         self._data: list[bytes] = []
@@ -28,9 +28,14 @@ class SseParser:
         self._bare: list[bytes] = []
 
     def feed(self, chunk: bytes) -> list[SseEvent]:
-        lines = (self._unfinished + chunk).splitlines(keepends=True)
+        ends_line = b"\n" in chunk or b"\r" in chunk or self._unfinished.endswith(b"\r")
+        self._unfinished += chunk
+        if not ends_line:
+            # Or one long line would be searched anew for each of its chunks.
+            return []
+        lines = bytes(self._unfinished).splitlines(keepends=True)
         # A final CR waits too: the next chunk may bring its LF.
-        self._unfinished = lines.pop() if lines and not lines[-1].endswith(b"\n") else b""
+        self._unfinished = bytearray(b"" if lines[-1].endswith(b"\n") else lines.pop())
         return list(self._read(lines))
 
     def close(self) -> list[SseEvent]:
@@ -38,7 +43,7 @@ class SseParser:
 
         Bare JSON at the end counts as one, since that is how Gemini reports an error in a stream.
         """
-        events = list(self._read([self._unfinished, b""]))
+        events = list(self._read([bytes(self._unfinished), b""]))
         if bare := b"".join(self._bare):
             events.append(SseEvent("", bare, self._offset - len(bare), self._offset))
         return events

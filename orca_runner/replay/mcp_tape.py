@@ -139,8 +139,8 @@ def _readdressed(reply: Message, recorded: Message, live: Message) -> Message:
         data["id"] = live.id
     elif _LISTENING in reply.meta and reply.meta[_LISTENING] == recorded.id != live.id:
         data["params"]["_meta"][_LISTENING] = live.id
-    elif reply.params.get("progressToken", token := live.meta.get("progressToken")) != token:
-        data["params"]["progressToken"] = token
+    elif "progressToken" in reply.params and reply.params["progressToken"] != live.meta.get("progressToken"):
+        data["params"]["progressToken"] = live.meta.get("progressToken")
     else:
         return reply
     return replace(parse(jsontext.dumps(data)) or reply, status=reply.status)

@@ -7,8 +7,8 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from orca_runner.agents.documents import read_settings_file
 from orca_runner.config.devcontainer import Build, read_devcontainer
-from orca_runner.config.project import MAX_BYTES
 from orca_runner.errors import UsageError
 from orca_runner.runs.caller import Caller
 from orca_runner.runtimes.engine import Engine
@@ -19,7 +19,7 @@ from orca_runner.workspace.root import project_key
 
 # Takes a file, its content, and what it asks for. Raises unless the user agrees.
 Consent = Callable[[Path, bytes, Sequence[str]], None]
-_READS_CONTEXT = re.compile(rb"^\s*(ONBUILD\s+)?(COPY|ADD)\b", re.IGNORECASE | re.MULTILINE)
+_READS_CONTEXT = re.compile(rb"^[^\S\n]*(ONBUILD\s+)?(COPY|ADD)\b", re.IGNORECASE | re.MULTILINE)
 _DOCKERFILE = ".orca.Dockerfile"
 
 
@@ -91,8 +91,6 @@ def _paths(listing: bytes) -> set[str]:
 
 
 def _read(path: Path) -> bytes:
-    if not path.is_file():
+    if (content := read_settings_file(path)) is None:
         raise UsageError(f"{path} is not a file", "correct the image's path")
-    if path.stat().st_size > MAX_BYTES:
-        raise UsageError(f"{path} is larger than 1 MiB", "correct the image's path")
-    return path.read_bytes()
+    return content

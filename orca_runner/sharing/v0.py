@@ -115,6 +115,8 @@ def _checked(members: list[zipfile.ZipInfo], budget: Budget) -> dict[str, zipfil
             raise ValueError(f"{name[:_MAX_NAME]!r} leads outside the run's folder")
         if stat.S_IFMT(member.external_attr >> 16) not in (0, stat.S_IFREG, stat.S_IFDIR):
             raise ValueError(f"{name!r} is a link, or something else that is no plain file")
+        if member.header_offset < 0:
+            raise ValueError(f"{name!r} begins before the file does")
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or member.flag_bits & 1:
             raise ValueError(f"{name!r} is encrypted, or neither stored nor deflated")
         tops.add(top)

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 
 from orca_runner.sidecar.dial import read_head
 from orca_runner.sidecar.egress import SHARED_ADDRESS, EgressPlan
-from orca_runner.sidecar.hosts import WEB_PORTS, Place, host_of, place_of
+from orca_runner.sidecar.greeting import HANDSHAKE, is_partial, server_name
+from orca_runner.sidecar.hosts import WEB_PORTS, Place, place_of
 from orca_runner.sidecar.incoming import Via
 from orca_runner.sidecar.names import Resolver
 from orca_runner.sidecar.policy import Policy, Refusal, denied, malformed
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 # Mail, directories, queues and stores, whose TLS holds no HTTP.
 _NOT_HTTPS = frozenset({465, 636, 853, 993, 995, 5671, 6380, 8883, 9093, 27017})
 _REQUEST_LINE = re.compile(rb"[A-Z-]{3,16} (?:/|\* HTTP/1|http://)")
-_HANDSHAKE = b"\x16\x03"
 _ACCESS_DENIED = b"\x15\x03\x03\x00\x02\x02\x31"
 _CONNECT = b"CONNECT "
 _WHO_ARE_YOU = (
@@ -147,13 +147,13 @@ class Entrance:
         if _REQUEST_LINE.match(greeting):
             await self._proxy.take(_handed_over(connection), Via("http", host, port))
             return
-        host = host or _server_name(greeting)
+        host = host or server_name(greeting)
         if host is None:
             if greeting:
                 self._refusals.nameless(port)
         elif refusal := self._refusal(Place(host, port)):
             self._refusals.refused(refusal)
-            if greeting.startswith(_HANDSHAKE):
+            if greeting.startswith(HANDSHAKE):
                 # Closing with its greeting unread would reset the connection before the alert is seen.
                 connection.recv(len(greeting))
                 connection.sendall(_ACCESS_DENIED)
@@ -174,7 +174,7 @@ class Entrance:
         if listens and await self._tunnels().carry_if_silent(connection, place):
             return
         greeting = await _peek(connection)
-        tls = greeting.startswith(_HANDSHAKE)
+        tls = greeting.startswith(HANDSHAKE)
         if _REQUEST_LINE.match(greeting):
             await self._proxy.take(_handed_over(connection), Via("http", *place))
         elif tls and egress.intercept and self._plan.authority_pem and place.port not in _NOT_HTTPS:
@@ -221,25 +221,7 @@ async def _peek(connection: socket.socket) -> bytes:
     await readable(connection)
     data = connection.recv(1 << 15, socket.MSG_PEEK)
     deadline = asyncio.get_running_loop().time() + _GREETING_S
-    while data and _is_partial(data) and asyncio.get_running_loop().time() < deadline:
+    while data and is_partial(data) and asyncio.get_running_loop().time() < deadline:
         await asyncio.sleep(0.005)
         data = connection.recv(1 << 15, socket.MSG_PEEK)
     return data
-
-
-def _is_partial(data: bytes) -> bool:
-    if _HANDSHAKE.startswith(data[:2]):
-        return len(data) < 5 + int.from_bytes(data[3:5])
-    return re.fullmatch(rb"[A-Z]{1,7} ?", data) is not None
-
-
-def _server_name(greeting: bytes) -> str | None:
-    """The host that a TLS greeting asks for, as OpenSSL reads it."""
-    names: list[str | None] = []
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.sni_callback = lambda _, name, __: names.append(name)
-    incoming = ssl.MemoryBIO()
-    incoming.write(greeting)
-    with suppress(ssl.SSLError):
-        context.wrap_bio(incoming, ssl.MemoryBIO(), server_side=True).do_handshake()
-    return host_of(names[0]) if names and names[0] else None

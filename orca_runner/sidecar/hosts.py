@@ -13,7 +13,7 @@ Address = IPv4Address | IPv6Address
 
 # A last label that is a number makes resolvers read the whole as an address: 127.1, 0x7f000001.
 _NAME = re.compile(r"(?=.{1,253}\Z)(?:[a-z0-9_-]{1,63}\.)*(?!(?:\d+|0x[0-9a-f]*)\Z)[a-z0-9_][a-z0-9_-]{0,62}")
-_AUTHORITY = re.compile(r"(?:\[([^\]]*:[^\]]*)\]|([^:\[\]]*))(?::(\d{1,5}))?", re.ASCII)
+_AUTHORITY = re.compile(r"(?:\[([^\]:]*:[^\]]*)\]|([^:\[\]]*))(?::(\d{1,5}))?", re.ASCII)
 _NAT64 = IPv6Network("64:ff9b::/96")
 
 

@@ -27,7 +27,7 @@ async def patiently(upstream: Upstream, call: Call) -> tuple[Answer, float]:
         answer = await upstream.answer(call, None)
         if answer.status < 400:
             return answer, began
-        body = b""
+        body = bytearray()
         with suppress(HungUp):
             async for chunk in answer.chunks:
                 body += chunk
@@ -35,7 +35,7 @@ async def patiently(upstream: Upstream, call: Call) -> tuple[Answer, float]:
         attempt += 1
         wait_s = _wait_s(answer.headers, attempt)
         if attempt == ATTEMPTS or wait_s > _LONGEST_WAIT_S or not is_passing(answer) or _SPENT in body:
-            return replace(answer, chunks=once(body)), began
+            return replace(answer, chunks=once(bytes(body))), began
         await asyncio.sleep(wait_s)
 
 

@@ -91,11 +91,16 @@ def _with_secrets_whole(reads: Sequence[Stroke], is_secret: Callable[[str], bool
         for match in _LINE.finditer(typed)
         if match[1] and (is_secret(match[1]) or is_secret(_corrected(match[1])))
     ]
+    ends = [right for _, right in lines]
+
+    def has_secret(start: int, end: int) -> bool:
+        return (at := bisect_right(ends, start)) < len(lines) and lines[at][0] < end
+
     first = start = 0
     for index, end in enumerate(accumulate(len(read.text) for read in reads)):
-        if any(left < end < right for left, right in lines):
+        if has_secret(end, end):
             continue
-        if any(left < end and start < right for left, right in lines):
+        if has_secret(start, end):
             text = _LINE.sub(lambda match: _corrected(match[1]) if match[1] else match[0], typed[start:end])
             keyed = index > first and _is_keys(reads[first])
             yield replace(reads[first], text=text, keyed=keyed, at_us=reads[index].at_us)

@@ -140,7 +140,7 @@ def test_codex_has_its_own_key_and_folder_and_no_sandbox_of_its_own(machine):
             ("-m", "openai/a"),
             "login",
         ),
-        ("goose", {".config/goose/config.yaml": "a: &a [*a]"}, (), "not valid YAML"),
+        ("goose", {".config/goose/config.yaml": "a: &a [*a]"}, (), "nested more than 100"),
     ],
 )
 def test_what_cannot_work_is_refused_by_name(machine, agent, files, args, problem):

@@ -2,7 +2,8 @@ import dataclasses
 
 import pytest
 
-from orca_runner.config.project import MAX_BYTES, load_project
+from orca_runner.agents.documents import MAX_SETTINGS_BYTES
+from orca_runner.config.project import load_project
 from orca_runner.errors import UsageError
 
 FULL = """runtime = "docker"
@@ -64,7 +65,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         ("timeout = nan", "`timeout` must be a positive number"),
         ("image = python", "not valid TOML.*line 1"),
         ("history = 1".encode("utf-16"), "not UTF-8"),
-        pytest.param("#" * (MAX_BYTES + 1), "larger than", id="huge"),
+        pytest.param("#" * (MAX_SETTINGS_BYTES + 1), "larger than", id="huge"),
     ],
 )
 def test_a_mistake_is_named(tmp_path, text, message):

@@ -109,7 +109,7 @@ class Wire:
 
     def _add(self, number: int) -> _Channel:
         with self._closing:
-            if self.closed.is_set():
+            if self.closed.is_set() or number in self._channels:
                 raise _lost()
             channel = self._channels[number] = _Channel()
         return channel
@@ -135,7 +135,8 @@ class Wire:
                         break
                     self._take(_Frame(kind), number, bytes(held[_HEAD.size : end]))
                     del held[:end]
-        except OSError:
+        except (OSError, ValueError, TypeError, RecursionError):
+            # After a frame that makes no sense, nothing that follows can be trusted.
             pass
         finally:
             self.close()
