@@ -86,16 +86,17 @@ class Builder:
     def _folder(
         self, parent: int, name: bytes, prefix: bytes, wanted: Folder, have: Folder, *, exists: bool
     ) -> None:
+        if exists and self._is_right(prefix, wanted, have):
+            return
         if not exists:
             os.mkdir(name, 0o700, dir_fd=parent)
         elif os.lstat(name, dir_fd=parent).st_mode & 0o700 != 0o700:
             os.chmod(name, 0o700, dir_fd=parent)
         with nofollow.open_folder(parent, name) as fd:
+            stamps, folders, (*_, attributes) = (self._surveyed.get(prefix) if exists else None) or look(fd)
             # First, as new files would inherit an access list.
-            for attribute in os.listxattr(fd):
-                if not attribute.startswith("security."):
-                    os.removexattr(fd, attribute)
-            stamps, folders = (self._surveyed.get(prefix) or look(fd)) if exists else (b"", [])
+            for attribute in attributes:
+                os.removexattr(fd, attribute)
             present = set(folders)
             for other in present.difference(wanted.folders):
                 self._throw_away(fd, other)
@@ -111,6 +112,26 @@ class Builder:
                 os.utime(fd, ns=(wanted.mtime_ns, wanted.mtime_ns))
             if stat.S_IMODE(now.st_mode) != wanted.mode & 0o777:
                 os.chmod(fd, wanted.mode & 0o777)
+
+    def _is_right(self, prefix: bytes, wanted: Folder, have: Folder | None) -> bool:
+        """Whether the survey found nothing to mend in or below this folder. If so, it is stamped."""
+        if have is None or prefix not in self._surveyed:
+            return False
+        stamps, folders, (mode, mtime_ns, owner, attributes) = self._surveyed[prefix]
+        right = (
+            (stamps, mode, mtime_ns) == (have.stored_stamps, wanted.mode & 0o777, wanted.mtime_ns)
+            and self._owner in (None, owner)
+            and not attributes
+            and wanted.has_files_of(have)
+            and wanted.folders.keys() == set(folders)
+            and all(
+                self._is_right(prefix + name + b"/", child, have.folders.get(name))
+                for name, child in wanted.folders.items()
+            )
+        )
+        if right:
+            wanted.stored_stamps = stamps
+        return right
 
     def _fill(self, fd: int, wanted: Folder, have: Folder, found: bytes) -> None:
         """Make its files right, given the stamps that they have now."""

@@ -13,10 +13,11 @@ import msgspec
 from orca_runner.errors import UsageError, WorkspaceError
 from orca_runner.host import Host
 from orca_runner.reporter import Reporter
-from orca_runner.workspace import dirt, layout, paths
+from orca_runner.workspace import layout, paths
 from orca_runner.workspace.bundles import is_bundle
 from orca_runner.workspace.carrying import with_edits
 from orca_runner.workspace.dependencies import digest
+from orca_runner.workspace.dirt import Dirt
 from orca_runner.workspace.git import GitError, has_repository
 from orca_runner.workspace.history import History, warn_no_git
 from orca_runner.workspace.listing import DEFAULT_MTIME_NS, File, Folder, Kind, graft, object_id, tree_id
@@ -143,8 +144,9 @@ def capture(
     start = Start(tree, dependencies, tuple(sorted(map(shown, [*masked, *hidden, *ours]))), exposed, track)
     if checkout.main is None or b"" in kept.failures:
         return start
+    dirty = checkout.dirt.result() if checkout.dirt else None
     head, branch = checkout.main.head.decode(), shown(checkout.main.branch.removeprefix(b"refs/heads/"))
-    return replace(start, git_head=head or None, git_branch=branch or None, git_dirty=checkout.is_dirty())
+    return replace(start, git_head=head or None, git_branch=branch or None, git_dirty=dirty)
 
 
 class _Checkout(Scanner):
@@ -171,12 +173,7 @@ class _Checkout(Scanner):
         self._reported = False
 
         self.main = self._add_repository(b"") if has_repository(root) else None
-        self._dirty: Future[bool | None] | None = None
-        self._staged: Future[bool] | None = None
-        if self.main and self.main.file_count < dirt.MANY_FILES:
-            self._dirty = beside.submit(dirt.is_dirty, self.main.git)
-        elif self.main:
-            self._staged = beside.submit(dirt.has_staged_changes, self.main.git)
+        self.dirt = Dirt(self.main.git, self.main.file_count, beside) if self.main else None
         self.excludes = self.main.excludes if self.main else b""
         if not self.main and not (root / ".gitignore").exists():
             self.excludes = b"node_modules/\n__pycache__/\n"
@@ -191,17 +188,9 @@ class _Checkout(Scanner):
 
     def compare_with_head(self, tree: str, objects: Path, withheld: Iterable[bytes]) -> None:
         """`tree` is what was read, and `objects` holds it."""
-        if self.main and self._staged:
-            git, staged = self.main.git, self._staged
+        if self.dirt:
             unseen = [path for path, why in self.left_out.items() if why is not Reason.IGNORED]
-            unseen += [*withheld, *self._nested]
-            self._dirty = self._beside.submit(
-                lambda: (
-                    dirt.is_dirty(git)
-                    if staged.result()
-                    else dirt.differs_from_head(git, tree, objects, unseen)
-                )
-            )
+            self.dirt.scanned(tree, objects, [*unseen, *withheld, *self._nested])
 
     def wait_for_history(self) -> None:
         slow = bool(wait(self._jobs, timeout=0.5).not_done)
@@ -212,8 +201,9 @@ class _Checkout(Scanner):
         if slow:
             self._reporter.progress("Packing git history", 1, 1)
 
-    def is_dirty(self) -> bool | None:
-        return self._dirty.result() if self._dirty else None
+    def reading(self, place: Place, name: bytes) -> None:
+        if self.dirt:
+            self.dirt.suspect(place.prefix + name)
 
     def store(self, kind: Kind, data: bytes) -> bytes:
         self._files_read += kind == b"blob"

@@ -40,6 +40,9 @@ class Scanner:
     def entering(self, place: Place) -> None:
         """Called before a folder is listed in full."""
 
+    def reading(self, place: Place, name: bytes) -> None:
+        """Called before a file is read."""
+
     def why_not(self, place: Place, name: bytes, is_folder: bool) -> Reason | None:
         return self._selection.why_not(place, name, is_folder)
 
@@ -131,6 +134,7 @@ class Scanner:
                 new.folders[name] = self._folder(place.child(fd, name), before or Folder(), inside)
 
     def _file(self, place: Place, name: bytes, info: os.stat_result, new: Folder) -> None:
+        self.reading(place, name)
         vouched = self.can_vouch(info)
         if S_ISLNK(info.st_mode):
             data = os.readlink(name, dir_fd=place.fd)

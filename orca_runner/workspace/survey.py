@@ -10,15 +10,16 @@ import sys
 from array import array
 from collections.abc import Iterable
 from operator import attrgetter
-from stat import S_ISDIR
+from stat import S_IMODE, S_ISDIR
 
 # A stamp is the hash of these. The ctime is what an agent cannot put back.
 STAMPED = attrgetter("st_ctime_ns", "st_ino", "st_mtime_ns", "st_size", "st_mode")
 FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _MAX_DEPTH = 200
 
-# The packed stamps of all that is no folder, and the names of the folders.
-Seen = tuple[bytes, list[bytes]]
+# Of a folder: the packed stamps of all in it that is no folder, the names of the folders, and its own mode,
+# mtime, owner and attributes.
+Seen = tuple[bytes, list[bytes], tuple[int, int, tuple[int, int], list[str]]]
 
 
 def pack(names: Iterable[bytes], stamps: Iterable[int]) -> bytes:
@@ -50,7 +51,9 @@ def look(fd: int) -> Seen:
             folders.append(name)
         else:
             stamps[name] = hash(STAMPED(info))
-    return pack(stamps, stamps.values()), folders
+    own, attributes = os.fstat(fd), [name for name in os.listxattr(fd) if not name.startswith("security.")]
+    facts = S_IMODE(own.st_mode), own.st_mtime_ns, (own.st_uid, own.st_gid), attributes
+    return pack(stamps, stamps.values()), folders, facts
 
 
 def _survey(parent: int | None, name: bytes, prefix: bytes, found: dict[bytes, Seen]) -> None:
@@ -58,7 +61,7 @@ def _survey(parent: int | None, name: bytes, prefix: bytes, found: dict[bytes, S
     try:
         fd = os.open(name, FOLDER_FLAGS, dir_fd=parent)
         try:
-            _, folders = found[prefix] = look(fd)
+            _, folders, _ = found[prefix] = look(fd)
             for folder in folders if prefix.count(b"/") < _MAX_DEPTH else ():
                 _survey(fd, folder, prefix + folder + b"/", found)
         finally:

@@ -83,10 +83,13 @@ def test_a_large_copy_is_looked_over_by_another_process(project, run, monkeypatc
     with run.lease() as copy:
         expected = state_of(copy.path)
     (copy.path / "bin/run").write_text("changed between two runs")
+    os.setxattr(copy.path / "empty/inner", "user.note", b"x")
     monkeypatch.setattr(copies, "_LARGE_LISTING_BYTES", 0)
-    monkeypatch.delattr(building, "look")
+    looked, look = [], building.look
+    monkeypatch.setattr(building, "look", lambda fd: looked.extend(os.listdir(fd)) or look(fd))
     with run.lease():
         assert state_of(copy.path) == expected
+        assert os.listxattr(copy.path / "empty/inner") == looked == []
 
 
 def test_a_copy_has_modes_that_the_umask_would_take_away(project, run):
