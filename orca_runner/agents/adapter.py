@@ -108,7 +108,7 @@ class Adapter:
     system_paths: tuple[str, ...] = ()
     # Whether replay needs a copy of the program, because it updates itself.
     pinned: bool = False
-    # Whether it loses what it has not yet read when a command ends. Its commands then wait for it.
-    drops_late_output: bool = False
+    # Whether its commands wait for it, as it joins stdout and stderr as they come, or drops late output.
+    paced: bool = False
     # For what the fields above cannot say. It takes the place of `settings_files.read_settings`.
     read_settings: "Callable[[Adapter, Context, Sequence[str]], Settings] | None" = None

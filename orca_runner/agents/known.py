@@ -83,6 +83,7 @@ CODEX = Adapter(
     ),
     system_paths=("/etc/codex",),
     pinned=True,
+    paced=True,
     read_settings=_reader("codex"),
 )
 
@@ -120,6 +121,7 @@ GEMINI = Adapter(
     quiet_hosts=("play.googleapis.com",),
     system_paths=("/etc/gemini-cli",),
     pinned=True,
+    paced=True,
     read_settings=_reader("gemini"),
 )
 
@@ -168,7 +170,7 @@ def _opencode_like(name: str, package: str, hosts: tuple[str, ...], aliases: tup
         quiet_hosts=(*hosts, "models.dev", "github.com", "registry.npmjs.org"),
         system_paths=(f"/etc/{name}",),
         pinned=True,
-        drops_late_output=True,
+        paced=True,
         read_settings=_reader("opencode"),
     )
 
@@ -204,6 +206,7 @@ QWEN = Adapter(
     env={"QWEN_SANDBOX": "false"},
     passes=("OPENAI_MODEL", "QWEN_MODEL", "ANTHROPIC_MODEL", "GEMINI_MODEL"),
     pinned=True,
+    paced=True,
 )
 GROK = Adapter(
     id="grok",

@@ -126,6 +126,10 @@ def prepare(
     routes, gateway_env = through_gateway(router, routes, list(upstreams), adapter.program is None)
     if identity := git_identity(host, root):
         context.home.write(PurePath(".gitconfig"), identity)
+    if adapter.program and boxed and "RIPGREP_CONFIG_PATH" not in asked:
+        # Unsorted, a search that is cut short finds other files from run to run.
+        context.home.write(PurePath(".ripgreprc"), b"--sort=path\n")
+        env["RIPGREP_CONFIG_PATH"] = str(host.home / ".ripgreprc")
     context.home.report()
 
     def mask_env(path: str, data: bytes) -> bytes:

@@ -3,8 +3,8 @@
 # Where the sandbox has that copy, and the pipes and sockets that lead to the sidecar.
 FOLDER = "/opt/orca/taps"
 SHELL_PIPE, SPAN_PIPE, MCP_SOCKET = "shells", "spans", "mcp.sock"
-# Where this file is, a command's end waits for the agent: see `lingering`.
-LINGER = "linger"
+# Where this file is, commands wait for the agent: see `pacing`.
+PACE = "pace"
 # Holds `spans.py` as a `sitecustomize`, and nothing else.
 SITE = "site"
 # What an agent's configuration runs in place of a stdio server, with its name and its command.

@@ -27,7 +27,7 @@ def main() -> None:
     problem, rights, _, _ = ours.recvmsg(1024, _socket.CMSG_SPACE(4))
     kernel_fd = struct.unpack("i", rights[0][2])[0] if rights else None
 
-    from .lingering import LOOK_EVERY_S
+    from .pacing import LOOK_EVERY_S
     from .shells import Reports, Shells
 
     signals, poller = kernel.signal_fd(), select.epoll()
@@ -42,13 +42,13 @@ def main() -> None:
 
     status = None
     while status is None:
-        for fd, _ in poller.poll(LOOK_EVERY_S if shells and shells.lingering.exits else None):
+        for fd, _ in poller.poll(LOOK_EVERY_S if shells and shells.pacing.held else None):
             if fd == signals:
                 status = _on_signal(agent, os.read(signals, 128))
             elif shells:
                 shells.on_ready(fd)
-        if shells and shells.lingering.exits:
-            shells.lingering.look()
+        if shells and shells.pacing.held:
+            shells.pacing.look()
     if shells:
         shells.sweep()
     reports.await_delivery()

@@ -9,9 +9,9 @@ import termios
 import time
 from _json import encode_basestring_ascii
 
-from . import FOLDER, LINGER, kernel
-from .lingering import Lingering
+from . import FOLDER, PACE, kernel, searches
 from .output import Stream, Writes, fd_info
+from .pacing import Pacing, Reader
 
 _SHELLS = {b"sh", b"bash", b"dash", b"zsh", b"ash", b"ksh", b"mksh", b"fish"}
 _INTERRUPTIBLE = ("dash", "ash", "busybox", "sh")
@@ -47,6 +47,8 @@ class _Shell:
         self.files = files
         self.streams = Stream(), Stream()
         self.marked = False
+        # For a command of an agent whose commands are paced.
+        self.reader: Reader | None = None
 
 
 class Shells:
@@ -60,8 +62,8 @@ class Shells:
         self._lineages: dict[int, list[int]] = {}
         self._writes = Writes()
         self._complained = False
-        self.lingering = Lingering(listener)
-        self._lingers = os.path.exists(f"{FOLDER}/{LINGER}")
+        self.pacing = Pacing(listener)
+        self._paces = os.path.exists(f"{FOLDER}/{PACE}")
         poller.register(listener.fd, select.EPOLLIN)
 
     def on_ready(self, fd: int) -> None:
@@ -84,13 +86,12 @@ class Shells:
             if call == "exec":
                 self._on_exec(ticket, thread, arguments)
             elif call == "exit":
-                if reader := self._on_exit(thread, arguments[0] & 255):
-                    self.lingering.hold(ticket, reader)
+                if self._on_exit(ticket, thread, arguments[0] & 255):
                     return
             elif call == "sigaction":
                 self._on_child_handler(thread, arguments[1])
-            elif self._running:
-                self._on_output(thread, call, arguments)
+            elif self._running and self._on_output(ticket, thread, call, arguments):
+                return
         except PermissionError:
             if call == "exec":
                 self._on_unreadable(thread)
@@ -116,6 +117,8 @@ class Shells:
             # The agent is no command of its own, even if it is a script.
             interpreter = None if thread == self._agent else _interpreter(thread, path)
             if interpreter is None:
+                if os.path.basename(b"".join(_strings(memory.fileno(), arguments[1], 1))) in searches.NAMES:
+                    searches.steady(thread, _strings(memory.fileno(), arguments[1]), arguments[1])
                 return
             argv = _strings(memory.fileno(), arguments[1])
         lineage = self._lineage(thread)
@@ -126,6 +129,8 @@ class Shells:
             handle = kernel.pidfd(pid)
             self._poller.register(handle, select.EPOLLIN)
             self._handles[handle] = pid
+        if self._paces and not around and len(lineage) > 1:
+            shell.reader = Reader(lineage[1])
         self._count += 1
         self._running.setdefault(pid, []).append(shell)
         if shell.files[0] and shell.files[0] == shell.files[1]:
@@ -166,12 +171,13 @@ class Shells:
         if action and is_shell and os.path.basename(os.readlink(f"/proc/{thread}/exe")) in _INTERRUPTIBLE:
             kernel.make_restarting(thread, action)
 
-    def _on_output(self, thread: int, call: str, arguments: list[int]) -> None:
+    def _on_output(self, ticket: int, thread: int, call: str, arguments: list[int]) -> bool:
+        """Whether the call is still held."""
         fd = arguments[kernel.OUTPUT_ARGUMENT[call]] & 3
         if not (around := self._around(self._lineage(thread))) or not (file := _file(thread, fd)):
-            return
+            return False
         if not (readers := [shell for shell in around if file in shell.files]):
-            return
+            return False
         pieces = self._writes.read(thread, call, arguments, fd)
         marked = any(shell.marked for shell in readers) and bool(fd_info(thread, fd)[1] & _MARK)
         for shell in readers:
@@ -181,18 +187,18 @@ class Shells:
                 stream = shell.streams[marked if shell.marked else fd - 1]
             for data, size in pieces:
                 stream.add(data, size)
+        outer = readers[-1]
+        return bool(outer.reader and self.pacing.holds_write(ticket, outer.reader, outer.files.index(file)))
 
-    def _on_exit(self, thread: int, code: int) -> int | None:
-        """Gives the process that must first take in the output, if any."""
+    def _on_exit(self, ticket: int, thread: int, code: int) -> bool:
+        """Whether the call is still held."""
         pid = thread if thread in self._running or not self._running else self._lineage(thread)[0]
-        reader = None
-        if self._lingers and any(each.size for shell in self._running.get(pid, ()) for each in shell.streams):
-            above = self._lineage(pid)[1:]
-            reader = above[0] if above and not self._around(above) else None
         self._forget(thread)
-        if pid in self._running:
-            self._end(pid, code << 8)
-        return reader
+        if pid not in self._running:
+            return False
+        reader = self._running[pid][0].reader
+        self._end(pid, code << 8)
+        return bool(reader and self.pacing.holds_exit(ticket, reader))
 
     def _end(self, pid: int, status: int | None) -> None:
         handle = next(fd for fd, owner in self._handles.items() if owner == pid)
@@ -264,10 +270,10 @@ def _string(memory: int, address: int) -> bytes:
     return text
 
 
-def _strings(memory: int, address: int) -> list[bytes]:
+def _strings(memory: int, address: int, most: int = _MOST_ARGUMENTS) -> list[bytes]:
     found: list[bytes] = []
     room = _MOST_ARGV_BYTES
-    while room > 0 and len(found) < _MOST_ARGUMENTS:
+    while room > 0 and len(found) < most:
         (pointer,) = struct.unpack("Q", os.pread(memory, 8, address + 8 * len(found)))
         if not pointer:
             break

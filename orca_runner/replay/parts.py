@@ -172,7 +172,7 @@ class PartComparer:
         if call is None:
             return rules_for(Place.OUTPUT)
         if reads_a_file(call):
-            return rules_for(Place.FRAME, tool=call.name)
+            return rules_for(Place.FRAME, tool=call.name, command=command_of(call))
         command = command_of(call)
         history = re.search(rules.SHOWS_COMMITS, command) is not None and self._has_committed
         return rules_for(Place.FRAME, Place.OUTPUT, tool=call.name, command=command, git_history=history)

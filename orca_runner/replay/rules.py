@@ -61,6 +61,8 @@ class TextRule:
     items: str = ""
     # The value is the end of a longer text, and only how much of it is shown may differ.
     window: bool = False
+    # It has no values. The text lists files, and only their order may differ.
+    listing: bool = False
     # Two values that both have this form must be equal.
     steady: str = ""
 
@@ -83,6 +85,12 @@ _PYTEST_COUNT = (
     r"\d+ (?:subtests )?(?:x?passed|x?failed|skipped|deselected|warnings?|errors?|rerun|tests? collected)"
 )
 CODEX_TOOLS = r"exec|wait|exec_command|write_stdin|apply_patch|shell(?:_command)?"
+_SEARCHING_TOOL = r"[Gg]lob|[Gg]rep|grep_search|search_file_content"
+# Where the command sorts, the order is its result.
+_SEARCHING_COMMAND = (
+    r"(?s)\A(?!.*\bsortr?\b).*(?<![\w./-])"
+    r"(?:(?:rg|find|fd)(?!\S)|[eu]?grep(?: +-\S+)* +-(?:\w*[rR]|-recursive))"
+)
 _GEMINI_SHELL = "run_shell_command"
 _NAME = r"\w[\w.<>]{0,200}"
 # After six months the year takes the place of the clock.
@@ -152,6 +160,8 @@ TEXT_RULES = (
         tool="bash",
         window=True,
     ),
+    TextRule("search-order", Place.FRAME, "", tool=_SEARCHING_TOOL, listing=True),
+    TextRule("search-order", Place.FRAME, "", command=_SEARCHING_COMMAND, listing=True),
     TextRule(
         "message-stamp",
         Place.AROUND_QUESTION,

@@ -61,7 +61,7 @@ def mask(text: str, rules: tuple[TextRule, ...]) -> Masked:
     pieces = split_reminders(text)
     for position, piece in enumerate(pieces):
         for rule in HARNESS_RULES if position % 2 else rules:
-            if not (rule.mapped or rule.window) and (spans := value_spans(rule, piece)):
+            if not (rule.mapped or rule.window or rule.listing) and (spans := value_spans(rule, piece)):
                 values = [piece[start:end] for start, end in spans]
                 hidden.setdefault(rule.name, []).extend(values)
                 edges = [0, *(edge for span in spans for edge in span), len(piece)]

@@ -11,6 +11,7 @@ from orca_runner.dialects.conversation import Fields
 from orca_runner.replay import rules
 from orca_runner.replay.changes import Change, Finding, Kind
 from orca_runner.replay.ids import SHORT_HASH, IdMap
+from orca_runner.replay.listings import by_file
 from orca_runner.replay.outcomes import Difference
 from orca_runner.replay.rules import TextRule
 from orca_runner.replay.text import (
@@ -115,7 +116,9 @@ class ValueComparer:
         if a.text == b.text:
             return None
         for rule in text_rules:
-            if rule.window and same_ending(rule, a.text, b.text):
+            if (rule.window and same_ending(rule, a.text, b.text)) or (
+                rule.listing and by_file(a.text) == by_file(b.text)
+            ):
                 self.finding.rules.add(rule.name)
                 return None
         if fills_placeholders(a.text, b.text):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from orca_runner.agents.registry import find_adapter
 from orca_runner.errors import UsageError
-from orca_runner.inside import FOLDER, LINGER, MCP_STAND_IN, SHELL_PIPE, SITE, SPAN_PIPE
+from orca_runner.inside import FOLDER, MCP_STAND_IN, PACE, SHELL_PIPE, SITE, SPAN_PIPE
 from orca_runner.runs.plan import Plan
 from orca_runner.runtimes import layout
 from orca_runner.runtimes.base import Box, Mount, Runtime
@@ -40,8 +40,8 @@ def tapped(box: Box, plan: Plan, runtime: Runtime, folder: Path) -> Box:
         return box
     (python, mounts), files = _python(runtime, bool(box.image)), _code()
     files[f"{SITE}/sitecustomize.py"] = files.pop("inside/spans.py")
-    if find_adapter(plan.manifest["adapter"]["id"]).drops_late_output:
-        files[LINGER] = b"", 0o644
+    if find_adapter(plan.manifest["adapter"]["id"]).paced:
+        files[PACE] = b"", 0o644
     if recipe.mcp_servers:
         script = f'#!/bin/sh\nexec {shlex.join(_command(python, "mcp_relay"))} "$@"\n'
         files[Path(MCP_STAND_IN).name] = os.fsencode(script), 0o755

@@ -206,7 +206,7 @@ def test_instructions_go_in_through_links_and_key_files_do_not(machine):
     setup = machine.prepare("claude")
     assert {name.removeprefix(".claude/") for name in setup.home_files} == {
         *(".claude.json", "settings.json", "status.sh", "CLAUDE.md", "notes/a.md", "b.md"),
-        *("skills/s/SKILL.md", "skills/s/run.sh"),
+        *("skills/s/SKILL.md", "skills/s/run.sh", ".ripgreprc"),
     }
     assert setup.home_files[".claude/skills/s/run.sh"][1] == 0o755
     assert machine.events["home.skipped"]["first"].endswith("/big")

@@ -38,6 +38,8 @@ EVERY_COMMIT = {
     ("claude", "image"),
     ("gemini", "compaction"),
     ("codex", "timings"),
+    ("claude", "searches"),
+    ("codex", "two-streams"),
     ("claude", "50-turns"),
     ("codex", "another-date"),
 }

@@ -22,6 +22,10 @@ class Agent:
     def aside(self, request, text):
         return text
 
+    def own_searches(self, text, names):
+        """Calls of the tools that it has for searching, beside its shell."""
+        return []
+
     def report(self, text):
         """How a sub-agent ends."""
         return text
@@ -174,6 +178,9 @@ class Opencode(Agent):
     def delegate(self, task):
         return (yield Call("task", {"description": "Look", "prompt": task, "subagent_type": "general"}))
 
+    def own_searches(self, text, names):
+        return [Call("grep", {"pattern": text}), Call("glob", {"pattern": names})]
+
     saved_output = r"/\S+/tool-output/\w+"
 
     def start(self, command):
@@ -209,6 +216,9 @@ class Gemini(Agent):
     def edit(self, path, old, new):
         fields = {"file_path": str(path), "instruction": "Mend it.", "old_string": old, "new_string": new}
         return Call("replace", fields)
+
+    def own_searches(self, text, names):
+        return [Call("grep_search", {"pattern": text}), Call("glob", {"pattern": names})]
 
     saved_output = r"/\S+/tool-outputs/\S+\.txt"
 

@@ -118,6 +118,23 @@ def timings(session):
     assert "duration_ms" in (yield session.agent.shell("node --test"))
 
 
+def searches(session):
+    agent = session.agent
+    files = "for a in a b c d; do mkdir $a; for b in $(seq 30); do seq -f 'hit %g' $b > $a/$b.txt; done; done"
+    yield agent.shell(files)
+    for command in ("rg -n hit", "rg --files", "grep -rn hit .", "find . -name '*.txt'"):
+        assert ".txt" in (yield agent.shell(f"{command} | head -50"))
+    for call in agent.own_searches("hit", "**/*.txt"):
+        assert ".txt" in (yield call)
+
+
+def two_streams(session):
+    said = yield session.agent.shell("for n in 1 2 3 4 5; do echo out$n; echo err$n >&2; done")
+    assert re.findall(r"(?:out|err)\d", said) == [
+        f"{name}{n}" for n in range(1, 6) for name in ("out", "err")
+    ]
+
+
 def long_session(session):
     for number in range(49):
         command = f"echo step-{number} | tee -a log.txt" if number % 7 else "python3 -B -m unittest"
@@ -134,6 +151,8 @@ SCENARIOS = {
     "image": image,
     "compaction": compaction,
     "timings": timings,
+    "searches": searches,
+    "two-streams": two_streams,
     "50-turns": long_session,
     "another-date": fix,
 }

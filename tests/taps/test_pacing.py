@@ -1,4 +1,4 @@
-"""An agent that drops late output is given the time to take it in. test_fidelity.py tries opencode itself."""
+"""An agent whose reading is a race is given the time to take it in. test_fidelity.py has real ones."""
 
 # Takes a while over the output, and says whether the command had ended by then.
 SLOW_READER = """#!/usr/bin/env python3
