@@ -41,7 +41,8 @@ class Engine:
         with closing(answering(self.url)) as client:
             for container in client.containers(all=True):
                 client.remove_container(container["Id"], v=True, force=True)
-            client.prune_volumes()
+            for volume in client.volumes()["Volumes"] or ():
+                client.remove_volume(volume["Name"], force=True)
 
     def contained(self):
         """The processes of its containers, with the shims that hold them."""
