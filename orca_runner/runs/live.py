@@ -14,13 +14,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orca_runner.errors import OrcaError, SandboxError, SandboxLost, TraceError, WorkspaceError
+from orca_runner.errors import OrcaError, SandboxError, SandboxLost
 from orca_runner.files import private_dir, remove_tree, write_atomic
 from orca_runner.host import Host
 from orca_runner.locks import take
 from orca_runner.plain import from_plain, to_plain
 from orca_runner.reporter import Reporter
-from orca_runner.room import full_disk
+from orca_runner.runs.causes import explained, is_deleted, warn_if_full
 from orca_runner.runs.link import linked
 from orca_runner.runs.scratch import live_dir
 from orca_runner.runtimes import layers
@@ -34,7 +34,6 @@ from orca_runner.sidecar.job import Ending, Job
 from orca_runner.sidecar.lifeline import SIDECAR_LOCK
 from orca_runner.trace.format import MANIFEST
 from orca_runner.trace.vault import user_key
-from orca_runner.workspace.layout import LAYOUT_FILE
 from orca_runner.workspace.pending import EDITS_FILE, prepare
 
 _REMAINS = "remains.json"
@@ -57,8 +56,7 @@ class _Remains:
 class LiveRun:
     def __init__(self, host: Host, runtime: Runtime, scratch: Path, run_dir: Path) -> None:
         self._host, self.runtime, self.scratch, self.run_dir = host, runtime, scratch, run_dir
-        # Where its edits will wait, once it has begun.
-        self.pending_dir: Path | None = None
+        self.keeps_edits = False
         self._save(None, None)
 
     def begin(self, site: Site, job: Job) -> None:
@@ -66,7 +64,7 @@ class LiveRun:
         self._save(site, job)
         if job.files.pending_dir and site.origin:
             prepare(self._host, site.origin.root, job.files.pending_dir)
-            self.pending_dir = job.files.pending_dir
+            self.keeps_edits = True
 
     def _save(self, site: Site | None, job: Job | None) -> None:
         engine_env = {name: self._host.env.get(name, "") for name in ENGINE_VARIABLES}
@@ -88,30 +86,13 @@ def live_run(host: Host, reporter: Reporter, runtime: Runtime, run_dir: Path | N
         stack.callback(wind_up, host, reporter, scratch, runtime)
         (scratch / SIDECAR_LOCK).touch()
         live = LiveRun(host, runtime, scratch, run_dir or private_dir(scratch / name))
-        with _naming_the_cause(host, reporter, live):
+        try:
             yield live
-
-
-@contextmanager
-def _naming_the_cause(host: Host, reporter: Reporter, live: LiveRun) -> Iterator[None]:
-    """A full disk or a deleted folder fails in many ways. Looks before winding up makes room again."""
-    run_dir = live.run_dir
-    folders = run_dir, host.state_dir, host.cache_dir
-    hint = "make room there, as with `orca gc --caches`"
-    try:
-        yield
-    except (OrcaError, OSError) as error:
-        if live.pending_dir and _is_deleted(run_dir):
-            message = f"{run_dir} was deleted while it was being written, so the run was stopped"
-            raise TraceError(message, f"any edits are kept: `orca apply {run_dir.name}`") from error
-        if not (full := full_disk(*folders)):
+        except (OrcaError, OSError) as error:
+            if better := explained(error, host, runtime, live.run_dir, keeps_edits=live.keeps_edits):
+                raise better from error
             raise
-        said = error.message if isinstance(error, OrcaError) else str(error)
-        kind = type(error) if type(error) in (TraceError, WorkspaceError) else SandboxError
-        raise kind(f"the disk of {full} is full: {said}", hint) from error
-    if full := full_disk(*folders):
-        reason = "the disk is full, so the agent's own writes may have failed"
-        reporter.log("warn", "disk.full", path=full, reason=reason, hint=hint)
+        warn_if_full(host, reporter, live.run_dir)
 
 
 @contextmanager
@@ -179,7 +160,7 @@ def _recover(host: Host, runtime: Runtime, site: Site, job: Job) -> bool:
         if job.files.pending_dir and _is_open(job.run_dir):
             _seal(host, runtime, site, job)
             return True
-        if job.files.pending_dir and _is_deleted(job.run_dir) and not isinstance(runtime, FarRuntime):
+        if job.files.pending_dir and is_deleted(job.run_dir) and not isinstance(runtime, FarRuntime):
             # Hours of the agent's work must not go with a `git clean -xdf` in the checkout.
             _seal(host, runtime, site, replace(job, run_dir=private_dir(site.scratch / "salvage")))
             return False
@@ -191,11 +172,6 @@ def _recover(host: Host, runtime: Runtime, site: Site, job: Job) -> bool:
     log = RunLog.resume(replace(job, vault_key=user_key(host.config_dir)))
     log.end(_CUT_OFF, None, 0, False)
     return True
-
-
-def _is_deleted(run_dir: Path) -> bool:
-    """Of a run that has begun. Its sidecar may have made the folder again, for a blob."""
-    return not any((run_dir / name).exists() for name in (MANIFEST, LAYOUT_FILE))
 
 
 def _is_open(run_dir: Path) -> bool:

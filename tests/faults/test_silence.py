@@ -51,7 +51,7 @@ def test_a_full_store_ends_the_run(world, engine):
     with disk_at(world.runs.parent) as disk:
         world.reset("record")
         trial = stopped(world, engine, lambda _: disk.fill(inodes=True), "is full")
-        (shelved := world.cache / "carried/0").mkdir(parents=True)
+        (shelved := world.cache / "carried" / ("f" * 40)).mkdir(parents=True)
         assert shelved in world.orca.gc(caches=True).caches, (
             "a run that waits for room keeps gc from making it"
         )
