@@ -116,7 +116,8 @@ def test_tunnels_are_logged_and_a_replay_refuses_them(user, internet):
     project = user.project(TALK | {"site.pem": internet.folder / "site.pem"})
     script = f"""
         curl -sS --cacert site.pem https://pinned.test/ https://picky.test/; python3 talk.py db.test {port}
-        NODE_EXTRA_CA_CERTS= node -e 'fetch("https://picky-node.test/").catch(() => {{}})'
+        export NODE_EXTRA_CA_CERTS= SSL_CERT_FILE=site.pem  # Debian's node reads the second.
+        node -e 'fetch("https://picky-node.test/").catch(() => {{}})'
     """
     flags = ("--tunnel", "pinned.test", "--allow", f"picky.test,picky-node.test,db.test:{port}")
     flags += (*internet.flags, "--allow", f"{internet.address}:{port}")
