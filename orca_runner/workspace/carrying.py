@@ -7,7 +7,7 @@ from pathlib import Path
 from orca_runner.files import private_dir
 from orca_runner.workspace import layout, paths
 from orca_runner.workspace.edits import Edit, Edits, Side
-from orca_runner.workspace.listing import DEFAULT_MTIME_NS, File, Folder, Store, graft
+from orca_runner.workspace.listing import File, Folder, Store, graft_all
 from orca_runner.workspace.packs import link_or_copy
 from orca_runner.workspace.pending import EDITS_FILE
 
@@ -21,21 +21,17 @@ def waiting_edits(folder: Path) -> Edits | None:
 
 def with_edits(top: Folder, folder: Path, store: Store) -> Folder:
     """The checkout's listing with the edits in the pending `folder` laid over it."""
-    edits = waiting_edits(folder)
-    # Deletions first, as a file may have given way to a folder.
-    for edit in sorted(edits.edits, key=lambda edit: edit.new is not None) if edits else ():
-        if edits and paths.within(edit.path, edits.protected):
-            continue
-        *above, name = names = paths.split(edit.path)
-        if edit.new:
-            source = folder / "contents" / edit.new.content
-            file = File(edit.new.mode, source.stat().st_mtime_ns, store(b"blob", source.read_bytes()))
-            top = graft(top, names, file)
-        elif (parent := top.at(above)) and name in parent.files:
-            # Grafting copies the folders on the way, which the cached listing shares.
-            top = graft(top, names, File(0, DEFAULT_MTIME_NS, b""))
-            del (top.at(above) or Folder()).files[name]
-    return top
+    if (edits := waiting_edits(folder)) is None:
+        return top
+
+    def file_of(side: Side) -> File:
+        source = folder / "contents" / side.content
+        return File(side.mode, source.stat().st_mtime_ns, store(b"blob", source.read_bytes()))
+
+    wanted = (edit for edit in edits.edits if not paths.within(edit.path, edits.protected))
+    return graft_all(
+        top, [(paths.split(edit.path), file_of(edit.new) if edit.new else None) for edit in wanted]
+    )
 
 
 def carry(earlier: Path, folder: Path) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
@@ -149,15 +149,27 @@ def tree_id(folder: Folder, store: Store) -> str:
 
 def graft(folder: Folder, names: Sequence[bytes], entry: File | Folder) -> Folder:
     """A listing with `entry` at `names`. Only the folders on the way are copied, without their stamps."""
-    name, *rest = names
+    return graft_all(folder, [(names, entry)])
+
+
+def graft_all(folder: Folder, entries: Iterable[tuple[Sequence[bytes], File | Folder | None]]) -> Folder:
+    """Each folder is copied once, however many entries it gets. None deletes a file."""
     files, folders = dict(folder.files), dict(folder.folders)
-    files.pop(name, None)
-    child = folders.pop(name, None) or Folder()
-    placed = graft(child, rest, entry) if rest else entry
-    if isinstance(placed, File):
-        files[name] = placed
-    else:
-        folders[name] = placed
+    below: dict[bytes, list[tuple[Sequence[bytes], File | Folder | None]]] = {}
+    for (name, *rest), entry in entries:
+        if rest:
+            below.setdefault(name, []).append((rest, entry))
+            continue
+        files.pop(name, None)
+        if isinstance(entry, File):
+            files[name] = entry
+            folders.pop(name, None)
+        elif entry:
+            folders[name] = entry
+    for name, inner in below.items():
+        if name in folders or any(entry for _, entry in inner):
+            files.pop(name, None)
+            folders[name] = graft_all(folders.get(name) or Folder(), inner)
     return Folder(folder.mode, folder.mtime_ns, None, files, folders)
 
 

@@ -96,7 +96,7 @@ def use(name, given):
     if name == "write":
         Path(given["path"]).write_text(given["text"])
         return f"The file now reads:\n{given['text']}"
-    picture = b"\x89PNG\r\n\x1a\n" + random.Random(given["seed"]).randbytes(given["bytes"])
+    picture = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + random.Random(given["seed"]).randbytes(given["bytes"])
     encoded = {"type": "base64", "media_type": "image/png", "data": base64.b64encode(picture).decode()}
     return [{"type": "image", "source": encoded}]
 

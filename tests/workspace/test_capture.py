@@ -7,6 +7,7 @@ import pytest
 
 from orca_runner.errors import UsageError, WorkspaceError
 from orca_runner.workspace import capture, nofollow, scanner
+from orca_runner.workspace.pending import pending_dir
 from tests.support.file_operations import operate, tree_id
 from tests.support.workspaces import PLACEHOLDER, state_of, write
 
@@ -262,3 +263,16 @@ def test_unreadable_host_files_are_listed_and_never_unlocked(as_plain_user):
         assert project.notes.events["workspace.unreadable"]["paths"] == "listable, locked, shut"
 
     as_plain_user(check)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_waiting_edits_are_laid_over_the_checkout_as_the_agent_left_them(project, seed):
+    project.commit({"file": "1", "folder/inner/a": "1", "kept/a": "1", "kept/b": "1"})
+    first = project.capture()
+    with first.agent():
+        (first.view / "file").unlink()
+        shutil.rmtree(first.view / "folder")
+        write(first.view, {"file/now/a": "2", "folder": "2"})
+        operate(first.view, seed, 0, 10 * seed)
+    pending = pending_dir(project.host, project.root, first.id)
+    assert project.capture(on_top=pending).start.tree == first.final.tree
