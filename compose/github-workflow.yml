@@ -16,4 +16,6 @@ jobs:
         with:
           paths: tests/recordings
           images: claude
+          # The version that the bundles were recorded with.
+          agent-version: 2.1.358
           verify: npm test

@@ -12,6 +12,7 @@ import pytest
 
 from orca_runner.dialects.registry import for_path
 from orca_runner.replay.tape import Exact, Tape
+from tests.support import lab
 from tests.support.agents import AGENTS
 from tests.support.forks import TARGETS, asked, events, vendors_env
 from tests.support.lab import wide
@@ -129,8 +130,9 @@ def test_a_fork_onto_each_other_dialect_finishes_the_fix(any_user, claude, name)
 def test_an_agent_that_was_updated_or_removed_replays_from_the_kept_copy(any_user, claude, name):
     project, _, _ = record_scenario(any_user, AGENTS[name], SCENARIOS["image"])
     any_user.write(any_user.home, {"bin/node": Path(shutil.which("node")).resolve()})
-    # As someone else's run, whose PATH shows nothing of this host.
-    elsewhere = {"PATH": f"{any_user.home}/bin:/usr/bin:/bin", "XDG_CONFIG_HOME": any_user.home / "other"}
+    # As someone else's run, whose PATH shows none of the agents.
+    search = f"{any_user.home}/bin:/usr/bin:/bin:{lab.VENV_BIN}"
+    elsewhere = {"PATH": search, "XDG_CONFIG_HOME": any_user.home / "other"}
     report, result = replay_report(any_user, project, env=elsewhere)
     assert "kept copy" in result.stderr
     assert_exact(report, result)
