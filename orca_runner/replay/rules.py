@@ -92,6 +92,7 @@ _SEARCHING_COMMAND = (
     r"(?:(?:rg|find|fd)(?!\S)|[eu]?grep(?: +-\S+)* +-(?:\w*[rR]|-recursive))"
 )
 _GEMINI_SHELL = "run_shell_command"
+_TIMED = r"(\d+m[\d.,]+s)"
 _NAME = r"\w[\w.<>]{0,200}"
 # After six months the year takes the place of the clock.
 _LS_CLOCK = r"[A-Z][a-z]{2} [ \d]\d (?:\d\d:\d\d| \d{4})|[\d-]{10} \d\d:\d\d(?::\d\d\.\d+ [-+]\d{4})?"
@@ -216,6 +217,10 @@ TEXT_RULES = (
         r"test result: .* filtered out; finished in (\d+\.\d+)s$",
         r" *Finished .* target\(s\) in ((?:\d+m )?[\d.]+s)$",
     ),
+    *_lines("shell-timing", rf"real\t{_TIMED}\n{_LINE}user\t{_TIMED}\n{_LINE}sys\t{_TIMED}$"),
+    *_lines(
+        "npm-timing", r"(?:up to date|(?:added|removed|changed) \d+ packages?)(?:, .*)? in (\d+m?s|\d+m)$"
+    ),
     *_lines("rust-thread-id", r"thread '[^'\n]+' \((\d+)\) panicked at "),
     *(
         TextRule("python-address", Place.OUTPUT, pattern + r"(?=[>,;:]| [^<>\n]{0,200}>)")
@@ -226,6 +231,7 @@ TEXT_RULES = (
             rf"(?:<{_NAME}|; to '{_NAME}') at (0x[57af][0-9a-f]{{11}})",
         )
     ),
+    TextRule("python-address", Place.OUTPUT, r"<\w*Mock(?: \w+='[^'\n]{0,200}')*? id='(\d{9,16})'>"),
     TextRule(
         "ls-time",
         Place.OUTPUT,
@@ -236,12 +242,17 @@ TEXT_RULES = (
         "commit-date",
         r"commit [0-9a-f]{7,64}.*\n(?:Merge: .*\n)?Author: .*\n(?:Author)?Date: +(.+)$"
         r"(?:\nCommit: .*\nCommitDate: (.+)$)?",
+        r"\^?[0-9a-f]{7,64} (?:\S+ +)?\(.*? (\d{4}-\d\d-\d\d \d\d:\d\d:\d\d [-+]\d{4}) +\d+\) ",
         in_git_history=True,
     ),
     *_lines(COMMIT_HASH, rf"\[(?:detached HEAD|\S+)(?: \(root-commit\))? {_HASH}\] ", mapped=True),
     *_lines(
         COMMIT_HASH,
         rf"(?:[*|/\\][*|/\\ ]*)?(?:commit |HEAD is now at )?{_HASH}(?:$| (?! ))",
+        rf"Saved working directory and index state WIP on .+?: {_HASH} ",
+        rf"Dropped \S+ \({_HASH}\)$",
+        rf"Updating {_HASH}\.\.{_HASH}$",
+        rf"[* ] \S+ +{_HASH} ",
         mapped=True,
         in_git_history=True,
     ),
@@ -280,7 +291,7 @@ READING_PROGRAMS = frozenset({"cat", "head", "tail", "sed", "grep", "rg", "nl", 
 SAVED_OUTPUT = r"/tool-(?:results|outputs?)/|/tasks/\w+\.output"
 _GIT = r"\bgit(?: -[cC] \S+| --[\w-]+)* "
 MAKES_COMMIT = _GIT + r"(?:commit|merge|rebase|cherry-pick|revert|am|stash)(?![\w-])"
-SHOWS_COMMITS = _GIT + r"(?:log|show|reflog|reset|rev-list|rev-parse)(?![\w-])"
+SHOWS_COMMITS = _GIT + r"(?:log|show|reflog|reset|rev-list|rev-parse|stash|merge|branch|blame)(?![\w-])"
 # An id is always a whole match of this. JSON escapes come first, so that the `n` of `\n` joins no id.
 TOKEN = rf"\\u[0-9a-fA-F]{{4}}|\\[nrt]|{_UUID}|[A-Za-z0-9]+"
 # A process id is a small number like any other, so it is known only after words such as these.

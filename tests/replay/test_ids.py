@@ -119,6 +119,10 @@ def test_two_recorded_ids_cannot_be_one_live_id():
     [
         ("git commit -qm m && git log --oneline", "{:.7} m", {"commit-hash"}),
         ("git commit -qm m && git rev-parse HEAD", "{}", {"commit-hash"}),
+        ("git stash; git stash pop", "Dropped refs/stash@{{0}} ({})", {"commit-hash"}),
+        ("git commit -qm m; git branch -v", "* fix  {:.7} m", {"commit-hash"}),
+        ("git merge fix", "Updating 0d0d0d0..{:.7}", {"commit-hash"}),
+        ("git branch -v", "* fix  {:.7} m", None),
         ("git log --oneline", "{:.7} m", None),
         ("git commit -qm m; git log -0; sha1sum a", "{}  a", None),
         ("git commit -qm m; git hash-object a", "{}", None),
