@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from importlib import import_module
 
+from orca_runner import plugins
 from orca_runner.agents.adapter import Adapter
-from orca_runner.dialects.registry import entry_points
 from orca_runner.errors import UsageError
 
 GROUP = "orca_runner.agents"
@@ -14,7 +13,7 @@ GENERIC = "generic-openai"
 
 def installed() -> Iterator[Adapter]:
     """Ours come first, so that another package neither takes their names nor breaks them."""
-    for name, place in _places().items():
+    for name, place in plugins.entry_points(GROUP).items():
         yield _load(name, place)
 
 
@@ -32,7 +31,7 @@ def find_adapter(name: str) -> Adapter:
 
 def agent_for(command: Sequence[str]) -> tuple[str, Sequence[str]]:
     """The adapter's id and its arguments, for a command that was given without one."""
-    for name, place in _places().items():
+    for name, place in plugins.entry_points(GROUP).items():
         # One that is broken says so when it is asked for by name.
         with suppress(UsageError):
             if _load(name, place).program == command[0]:
@@ -40,20 +39,8 @@ def agent_for(command: Sequence[str]) -> tuple[str, Sequence[str]]:
     return GENERIC, command
 
 
-def _places() -> dict[str, str]:
-    places: dict[str, str] = {}
-    for name, place in sorted(entry_points(GROUP), key=lambda point: not point[1].startswith(f"{GROUP}.")):
-        places.setdefault(name, place)
-    return places
-
-
 def _load(name: str, place: str) -> Adapter:
-    module, _, attribute = place.partition(":")
-    hint = "update or uninstall the package that it comes from"
-    try:
-        adapter = getattr(import_module(module), attribute)
-    except Exception as error:
-        raise UsageError(f"the adapter {name} cannot be loaded from {place}: {error}", hint) from error
+    adapter = plugins.load("adapter", name, place)
     if not isinstance(adapter, Adapter) or adapter.id != name:
-        raise UsageError(f"{place} is not an Adapter with the id {name}", hint)
+        raise UsageError(f"{place} is not an Adapter with the id {name}", plugins.BROKEN_HINT)
     return adapter

@@ -1,12 +1,8 @@
 """The installed dialects, ours and others', by id and by request path."""
 
-import os
-import sys
-from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
-from importlib import import_module
 
+from orca_runner import plugins
 from orca_runner.dialects.dialect import Dialect
 from orca_runner.errors import TraceError, UsageError
 
@@ -16,13 +12,10 @@ GROUP = "orca_runner.dialects"
 @cache
 def installed() -> tuple[Dialect, ...]:
     """Ours come first, so that another package takes neither their ids nor their paths."""
-    found: dict[str, Dialect] = {}
-    for name, place in sorted(entry_points(), key=lambda point: not point[1].startswith(f"{GROUP}.")):
-        if name not in found:
-            found[name] = _load(name, place)
+    found = tuple(_load(name, place) for name, place in plugins.entry_points(GROUP).items())
     if not found:
         raise UsageError("no dialect is installed", hint="install orca-runner again, with pip or uv")
-    return tuple(found.values())
+    return found
 
 
 def added() -> list[Dialect]:
@@ -47,31 +40,8 @@ def by_id(dialect_id: str) -> Dialect:
     )
 
 
-def entry_points(group: str = GROUP) -> Iterator[tuple[str, str]]:
-    """Read by hand: every sidecar needs them, and importlib.metadata takes several times as long."""
-    for folder in sys.path:
-        with suppress(OSError):
-            for name in sorted(os.listdir(folder or ".")):
-                if name.endswith((".dist-info", ".egg-info")):
-                    yield from _declared_in(os.path.join(folder, name, "entry_points.txt"), group)
-
-
-def _declared_in(path: str, group: str) -> Iterator[tuple[str, str]]:
-    with suppress(OSError), open(path, "rb") as file:
-        section = file.read().partition(f"[{group}]".encode())[2].partition(b"\n[")[0]
-        for line in section.decode().splitlines():
-            name, equals, place = line.partition("=")
-            if equals and not name.lstrip().startswith("#"):
-                yield name.strip(), place.partition("[")[0].strip()
-
-
 def _load(name: str, place: str) -> Dialect:
-    module, _, attribute = place.partition(":")
-    hint = "update or uninstall the package that it comes from"
-    try:
-        dialect = getattr(import_module(module), attribute)()
-    except Exception as error:
-        raise UsageError(f"the dialect {name} cannot be loaded from {place}: {error}", hint) from error
+    dialect = plugins.load("dialect", name, place, call=True)
     if not isinstance(dialect, Dialect) or dialect.id != name:
-        raise UsageError(f"{place} is not a Dialect with the id {name}", hint)
+        raise UsageError(f"{place} is not a Dialect with the id {name}", plugins.BROKEN_HINT)
     return dialect

@@ -98,11 +98,13 @@ class Stage:
         plan, site, taps_dir = self._plan, self._site, self._live.scratch / "taps"
         box = tapped(self._take_box(), plan, self._live.runtime, taps_dir)
         trust = Trust(plan.network, box, self._live.scratch / "tls")
+        box = trust.box
         if isinstance(runtime := self._live.runtime, Foreseeing):
             self._box = None if last else self._new_box()
-            self._announce(runtime, trust.finish()[1])
-        with linked(self._live.runtime, site, uplink=not plan.is_replay) as link:
-            egress, box = trust.finish()
+            trust.finish()
+            self._announce(runtime, box)
+        with linked(self._live.runtime, site, uplink=not plan.is_replay, box=box) as link:
+            egress = trust.finish()
             box, outside = on_host(plan, self._caller, box, link.sandbox)
             job = Job(
                 self._live.run_dir,

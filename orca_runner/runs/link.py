@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from orca_runner.errors import OrcaError, SandboxError
-from orca_runner.runtimes.base import Runtime, Sandbox, Site
+from orca_runner.runtimes.base import Box, Holding, Runtime, Sandbox, Site
 from orca_runner.runtimes.far.runtime import FarRuntime, uncollected
 from orca_runner.sidecar.lifeline import Line, address, relayed_error
 from orca_runner.sidecar.uplink import lend
@@ -58,20 +58,23 @@ class Link:
 
 
 @contextmanager
-def linked(runtime: Runtime, site: Site, *, uplink: bool) -> Iterator[Link]:
-    """A running sidecar that waits for its order. Only with `uplink` can it reach anything."""
+def linked(runtime: Runtime, site: Site, *, uplink: bool, box: Box | None = None) -> Iterator[Link]:
+    """A running sidecar that waits for its order. Only with `uplink` can it reach anything.
+
+    `box` is the one that will be started, if that is known.
+    """
     with ExitStack() as stack:
         if isinstance(runtime, FarRuntime):
             visit = stack.enter_context(runtime.visit(site, uplink=uplink))
             link = Link(visit, Line(visit.lifeline), SimpleQueue(), site, visit)
             stack.callback(link.line.close)
         else:
-            link = _link_here(stack, runtime, site, uplink)
+            link = _link_here(stack, runtime, site, uplink, box)
         threading.Thread(target=_listen, args=(link,), daemon=True).start()
         yield link
 
 
-def _link_here(stack: ExitStack, runtime: Runtime, site: Site, uplink: bool) -> Link:
+def _link_here(stack: ExitStack, runtime: Runtime, site: Site, uplink: bool, box: Box | None) -> Link:
     listener = stack.enter_context(socket.socket(socket.AF_UNIX))
     (site.scratch / "lifeline").unlink(missing_ok=True)
     with address(site.scratch) as path:
@@ -79,6 +82,8 @@ def _link_here(stack: ExitStack, runtime: Runtime, site: Site, uplink: bool) -> 
     listener.listen()
     listener.settimeout(_POLL_S)
     sandbox = stack.enter_context(runtime.open(site))
+    if box and isinstance(sandbox, Holding):
+        sandbox.hold(box)
     line = Line(_accept(listener, sandbox))
     stack.callback(line.close)
     for _ in range(2 if uplink else 0):

@@ -30,28 +30,30 @@ class Trust:
     """Begins at once, so that the work is done while the sidecar starts. Idle if nothing is decrypted."""
 
     def __init__(self, plan: EgressPlan, box: Box, folder: Path) -> None:
-        self._plan, self._box, self._folder = plan, box, folder
+        self._plan, self._folder = plan, folder
+        self._made: Future[str] | None = None
+        # With the certificate's files, which are empty until `finish` returns.
+        self.box = box
+        if not any(egress.decrypts for egress in plan.grants):
+            return
         self._stores = {
             Path(path): name
             for path, name in _SYSTEM_STORES.items()
             if not box.image and os.path.isfile(path) and os.path.realpath(path) == path
         }
-        self._made: Future[str] | None = None
-        if any(egress.decrypts for egress in plan.grants):
-            with_thread = ThreadPoolExecutor(1, "authority")
-            self._made = with_thread.submit(self._make)
-            with_thread.shutdown(wait=False)
-
-    def finish(self) -> tuple[EgressPlan, Box]:
-        """The plan with the authority's key, and the box with its certificate."""
-        if self._made is None:
-            return self._plan, self._box
+        layout.write_files(folder, dict.fromkeys(self._stores.values(), (b"", 0o644)))
         env = dict.fromkeys(_EXTRA, str(_INSIDE / "authority.pem"))
         env |= dict.fromkeys(_BUNDLE, str(_INSIDE / "bundle.pem"))
-        stores = [Mount(self._folder / name, path, "read") for path, name in self._stores.items()]
-        mounts = (*self._box.mounts, Mount(self._folder, _INSIDE, "read"), *stores)
-        box = replace(self._box, env={**env, **self._box.env}, mounts=mounts)
-        return replace(self._plan, authority_pem=self._made.result()), box
+        stores = [Mount(folder / name, path, "read") for path, name in self._stores.items()]
+        mounts = (*box.mounts, Mount(folder, _INSIDE, "read"), *stores)
+        self.box = replace(box, env={**env, **box.env}, mounts=mounts)
+        with_thread = ThreadPoolExecutor(1, "authority")
+        self._made = with_thread.submit(self._make)
+        with_thread.shutdown(wait=False)
+
+    def finish(self) -> EgressPlan:
+        """The plan with the authority's key."""
+        return replace(self._plan, authority_pem=self._made.result()) if self._made else self._plan
 
     def _make(self) -> str:
         from orca_runner.sidecar.authority import java_truststore, new_authority

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 from orca_runner.workspace.start import Start
 
@@ -128,6 +128,14 @@ class Sandbox(Protocol):
 
     def start_agent(self, box: Box) -> Agent:
         """Call once the sidecar is on the lifeline. Raises `SandboxError` if the agent cannot start."""
+
+
+@runtime_checkable
+class Holding(Protocol):
+    """A `Sandbox` that can be built while its sidecar starts."""
+
+    def hold(self, box: Box) -> object:
+        """Do all but run the command. `start_agent` must then be given the same box."""
 
 
 class Runtime(Protocol):

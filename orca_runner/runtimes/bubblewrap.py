@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from orca_runner.errors import SandboxError, UsageError
 from orca_runner.files import private_dir
@@ -86,11 +87,19 @@ class _Sandbox:
         self._bwrap, self._overlays, self._site, self._stack = bwrap, overlays, site, stack
         self._sidecar = LocalSidecar([bwrap, "--unshare-net", "--dev-bind", "/", "/"], site, stack)
         self._gate = self._sidecar.gate
+        self._held: tuple[Agent, BinaryIO] | None = None
 
     def sidecar_failure(self) -> str | None:
         return self._sidecar.failure()
 
     def start_agent(self, box: Box) -> Agent:
+        agent, release = self._held or self.hold(box)
+        # If the sandbox could not be made, bwrap says why.
+        with release, suppress(BrokenPipeError):
+            release.write(b".")
+        return agent
+
+    def hold(self, box: Box) -> tuple[Agent, BinaryIO]:
         command = [self._bwrap, *_ISOLATION, "--hostname", HOSTNAME, "--die-with-parent", "--cap-drop", "ALL"]
         command += _ROOTS_GATE if os.getuid() == 0 else ()
         command += self._file_system(box)
@@ -99,20 +108,22 @@ class _Sandbox:
             group.symlink_to(made)
         if group.exists():
             command = ["/bin/sh", "-c", 'echo 0 >"$0" && exec "$@"', str(group / "cgroup.procs"), *command]
+        held, to_held = os.pipe()
+        release = self._stack.enter_context(open(to_held, "wb", 0))  # noqa: SIM115
         with (
+            open(held),
             self._gate,
-            gate_orders(box, box.env, self._gate) as given,
+            gate_orders(box, box.env, self._gate, held) as given,
             memory_file(filter_program()) as rules,
-            # The sandbox waits until this closes.
-            _pipe() as held,
         ):
-            command += ["--seccomp", str(rules), "--block-fd", str(held)]
+            command += ["--seccomp", str(rules)]
             gate = [str(PYTHON), "-I", "-S", _GATE, str(given)]
             agent = GatedAgent(
                 command, gate, [given, rules, held, self._gate.fileno()], box.terminal, self._stack
             )
             self._open_doors(agent)
-            return agent
+        self._held = agent, release
+        return self._held
 
     def _open_doors(self, agent: "GatedAgent") -> None:
         if not (self._site.doors and agent.init):
@@ -201,11 +212,3 @@ class GatedAgent(Child):
         # The agent is the first child of the sandbox's process 1.
         with suppress(OSError, IndexError):
             os.kill(int(Path(f"/proc/{self.init}/task/{self.init}/children").read_text().split()[0]), number)
-
-
-@contextmanager
-def _pipe() -> Iterator[int]:
-    """The end that is read."""
-    reader, writer = os.pipe()
-    with open(reader), open(writer, "w"):
-        yield reader

@@ -43,8 +43,10 @@ class LocalSidecar:
         return None if self._process.poll() is None else self._log.read_text(errors="replace")
 
 
-def gate_orders(box: Box, env: Mapping[str, str], gate: socket.socket) -> AbstractContextManager[int]:
-    """The file that `sidecar/gate.py` takes as its argument."""
+def gate_orders(
+    box: Box, env: Mapping[str, str], gate: socket.socket, held_fd: int | None = None
+) -> AbstractContextManager[int]:
+    """The file that `sidecar/gate.py` takes as its argument. The agent waits for a byte from `held_fd`."""
     uid, gid = agent_ids()
     orders = {
         "argv": box.argv,
@@ -56,6 +58,7 @@ def gate_orders(box: Box, env: Mapping[str, str], gate: socket.socket) -> Abstra
         "processes": MAX_PROCESSES,
         "terminal": box.terminal is not None,
         "sidecar_fd": gate.fileno(),
+        "held_fd": held_fd,
     }
     return memory_file(marshal.dumps(orders))
 

@@ -6,13 +6,13 @@ own namespaces. Either way the agent may start before the slow imports here are 
 
 import ctypes
 import fcntl
+import gc
 import os
 import signal
 import socket
 import sys
 from pathlib import Path
 
-from orca_runner.agents.route import PROXY_PORT
 from orca_runner.sidecar.doors import VARIABLE, send_doors
 from orca_runner.sidecar.lifeline import SIDECAR_LOCK, Line, address
 
@@ -30,6 +30,8 @@ def protect() -> None:
 
 def open_sandbox() -> socket.socket:
     """The way in to our own namespaces, as a gate would send it."""
+    from orca_runner.agents.route import PROXY_PORT
+
     way_in, ourselves = socket.socketpair()
     with ourselves, socket.create_server(("127.0.0.1", PROXY_PORT), backlog=1024) as listener:
         if doors := os.environ.get(VARIABLE):
@@ -39,6 +41,8 @@ def open_sandbox() -> socket.socket:
 
 
 def main() -> None:
+    # Until the run begins, which `running` sees to: imports make no garbage.
+    gc.disable()
     scratch = Path(sys.argv[1])
     protect()
     fcntl.flock(os.open(scratch / SIDECAR_LOCK, os.O_RDONLY), fcntl.LOCK_EX)

@@ -42,6 +42,10 @@ def _stop_being_root(uid: int, gid: int) -> None:
 def main() -> None:
     with open(int(sys.argv[1]), "rb") as file:
         orders = marshal.load(file)
+    if (held := orders["held_fd"]) is not None:
+        if not os.read(held, 1):
+            sys.exit(1)
+        os.close(held)
     _open_sandbox(orders["sidecar_fd"], orders["port"])
     if os.getsid(0) != os.getpid():
         os.setsid()

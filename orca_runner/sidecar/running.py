@@ -1,6 +1,7 @@
 """A run's life in the sidecar: serve until the agent ends or the lifeline breaks, then seal."""
 
 import asyncio
+import gc
 import socket
 import threading
 from contextlib import suppress
@@ -57,6 +58,8 @@ async def _run(
             tell=line.send,
         )
         await session.start(listener, doors)
+        gc.freeze()
+        gc.enable()
         threading.Thread(target=await_ending, daemon=True).start()
         either: list[asyncio.Future[Any]] = [ended, session.broken]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from orca_runner import plugins
 from orca_runner.dialects import registry
 from orca_runner.dialects.conversation import Text
 from orca_runner.dialects.translation import Target, Translator
@@ -40,7 +41,7 @@ def install(tmp_path, monkeypatch):
 def test_entry_points_are_read_as_python_reads_them(install, newline):
     install("# old = orca_morse:Old", f"{MORSE} [fast]", newline=newline)
     declared = {(point.name, f"{point.module}:{point.attr}") for point in entry_points(group=registry.GROUP)}
-    assert set(registry.entry_points()) == declared
+    assert set(plugins.entry_points(registry.GROUP).items()) == declared
     assert registry.for_path("/v1/tap").id == "morse"
 
 
