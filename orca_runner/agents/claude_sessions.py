@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from orca_runner.agents.claude_settings import dump, option_value, own_arguments
-from orca_runner.dialects.wire import as_dict, parse_json
 
 _CONTINUES = re.compile(r"-[a-z]*[cr]p?|--(continue|resume)")
 _LONGEST_SLUG = 200
@@ -47,6 +46,8 @@ def apart_from_home(files: Mapping[str, tuple[bytes, int]], real_home: Path) -> 
 
     Claude Code looks in every folder above the project, and would read the real HOME's notes a second time.
     """
+    from orca_runner.dialects.wire import as_dict, parse_json
+
     name = ".claude/settings.json"
     settings = as_dict(parse_json(files[name][0])) if name in files else None
     if settings is None:

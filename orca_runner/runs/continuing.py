@@ -14,8 +14,6 @@ from orca_runner.runs.caller import Caller
 from orca_runner.runs.recipe import RECIPE_FILE, read_recipe
 from orca_runner.sidecar.transcripts import MAX_TRANSCRIPT_BYTES, SESSION_FILE
 from orca_runner.trace.manifest import epoch_s
-from orca_runner.trace.reader import Trace
-from orca_runner.trace.restore import Restorer
 from orca_runner.trace.store import ENTRY_FILE, Store
 from orca_runner.trace.vault import user_key
 from orca_runner.workspace.carrying import waiting_edits
@@ -88,6 +86,9 @@ def continuation(
 
 def _recorded(caller: Caller, wanted: str) -> Iterator[_Conversation]:
     """Newest first, and only this user's: a stranger's conversation is a stranger's instructions."""
+    from orca_runner.trace.reader import Trace
+    from orca_runner.trace.restore import Restorer
+
     key = user_key(caller.host.config_dir)
     for run in Store(caller.root).runs():
         by_run = wanted.startswith("run_") and run.run_id.startswith(wanted)

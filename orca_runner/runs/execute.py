@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,6 @@ from orca_runner.runs.caller import Caller
 from orca_runner.runs.link import Link, linked
 from orca_runner.runs.live import LiveRun
 from orca_runner.runs.network import report_refusals
-from orca_runner.runs.outside import on_host, unboxed
 from orca_runner.runs.plan import Plan
 from orca_runner.runs.taps import is_harness, tapped
 from orca_runner.runs.trust import Trust
@@ -25,10 +25,9 @@ from orca_runner.runtimes.base import Agent, Box, Origin, Site, agent_ids
 from orca_runner.runtimes.console import MAX_KEPT_INPUT_BYTES
 from orca_runner.runtimes.far.runtime import FarRuntime, Foreseeing
 from orca_runner.runtimes.unboxed import Unboxed
-from orca_runner.sidecar.job import Ending, Files, Job, Outcome, Staging
+from orca_runner.sidecar.job import Ending, Files, Job, Outcome, Outside, Staging
 from orca_runner.sidecar.strokes import INPUT_FILE
 from orca_runner.workspace.copies import WorkingCopy, lease
-from orca_runner.workspace.in_place import checkout_as_copy, outline_store
 from orca_runner.workspace.pending import pending_dir
 from orca_runner.workspace.shadow import share_objects
 
@@ -51,6 +50,8 @@ def staged(caller: Caller, plan: Plan, live: LiveRun) -> Iterator["Stage"]:
     owner = None if os.getuid() else (0, os.getgid()) if plan.unboxed else agent_ids()
     start = plan.recipe.start
     if plan.in_place:
+        from orca_runner.workspace.in_place import checkout_as_copy
+
         checkout = checkout_as_copy(caller.root, plan.source, start, live.scratch, compare=plan.tape)
         yield Stage(caller, plan, live, checkout)
         return
@@ -58,6 +59,8 @@ def staged(caller: Caller, plan: Plan, live: LiveRun) -> Iterator["Stage"]:
         caller.root, plan.source, start, caller.host, caller.reporter, owner=owner, hold=live.scratch
     ) as copy:
         if plan.recipe.runtime == Unboxed.name:
+            from orca_runner.workspace.in_place import outline_store
+
             outline_store(copy.path)
         yield Stage(caller, plan, live, copy)
 
@@ -98,14 +101,15 @@ class Stage:
         plan, site, taps_dir = self._plan, self._site, self._live.scratch / "taps"
         box = tapped(self._take_box(), plan, self._live.runtime, taps_dir)
         trust = Trust(plan.network, box, self._live.scratch / "tls")
-        box = trust.box
+        box, finish_trust = trust.box, cache(trust.finish)
         if isinstance(runtime := self._live.runtime, Foreseeing):
             self._box = None if last else self._new_box()
-            trust.finish()
+            finish_trust()
             self._announce(runtime, box)
-        with linked(self._live.runtime, site, uplink=not plan.is_replay, box=box) as link:
-            egress = trust.finish()
-            box, outside = on_host(plan, self._caller, box, link.sandbox)
+        with linked(
+            self._live.runtime, site, uplink=not plan.is_replay, box=box, meanwhile=finish_trust
+        ) as link:
+            box, outside = self._placed(self._caller, box, link)
             job = Job(
                 self._live.run_dir,
                 plan.manifest,
@@ -113,7 +117,7 @@ class Stage:
                 plan.vault_key,
                 secrets=plan.secrets,
                 routes=plan.routes,
-                egress=egress,
+                egress=finish_trust(),
                 outside=outside,
                 tape=plan.source if plan.tape else None,
                 fork=plan.fork,
@@ -182,7 +186,7 @@ class Stage:
             link.order("check", Staging(files, store, tree, tuple(protect)))
             watch = Watch(caller, link)
             watch.expect("staged")
-            box, _ = on_host(self._plan, caller, box, link.sandbox)
+            box, _ = self._placed(caller, box, link)
             terminal = box.terminal is not None
             return watch.follow(
                 _start(link, box),
@@ -196,6 +200,13 @@ class Stage:
         boxes, caller = [box, *([self._box] if self._box else [])], self._caller
         runtime.expect(self._site, boxes, caller.reporter, lambda: caller.interrupts.fired)
 
+    def _placed(self, caller: Caller, box: Box, link: Link) -> tuple[Box, Outside | None]:
+        if not self._plan.unboxed:
+            return box, None
+        from orca_runner.runs.outside import on_host
+
+        return on_host(self._plan, caller, box, link.sandbox)
+
     def _take_box(self) -> Box:
         box, self._box = self._box or self._new_box(), None
         return box
@@ -203,6 +214,8 @@ class Stage:
     def _new_box(self) -> Box:
         folder: Path = private_dir(self._live.scratch / f"box{next(self._numbers)}")
         if self._plan.unboxed:
+            from orca_runner.runs.outside import unboxed
+
             return unboxed(self._plan, self._caller, self._copy.path, folder)
         return build_box(self._plan, self._caller.root, self._caller.host, folder)
 

@@ -2,7 +2,7 @@
 
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,10 +58,17 @@ class Link:
 
 
 @contextmanager
-def linked(runtime: Runtime, site: Site, *, uplink: bool, box: Box | None = None) -> Iterator[Link]:
+def linked(
+    runtime: Runtime,
+    site: Site,
+    *,
+    uplink: bool,
+    box: Box | None = None,
+    meanwhile: Callable[[], object] = lambda: None,
+) -> Iterator[Link]:
     """A running sidecar that waits for its order. Only with `uplink` can it reach anything.
 
-    `box` is the one that will be started, if that is known.
+    `box` is the one that will be started, if that is known. `meanwhile` is for the time that they take.
     """
     with ExitStack() as stack:
         if isinstance(runtime, FarRuntime):
@@ -69,12 +76,19 @@ def linked(runtime: Runtime, site: Site, *, uplink: bool, box: Box | None = None
             link = Link(visit, Line(visit.lifeline), SimpleQueue(), site, visit)
             stack.callback(link.line.close)
         else:
-            link = _link_here(stack, runtime, site, uplink, box)
+            link = _link_here(stack, runtime, site, uplink, box, meanwhile)
         threading.Thread(target=_listen, args=(link,), daemon=True).start()
         yield link
 
 
-def _link_here(stack: ExitStack, runtime: Runtime, site: Site, uplink: bool, box: Box | None) -> Link:
+def _link_here(
+    stack: ExitStack,
+    runtime: Runtime,
+    site: Site,
+    uplink: bool,
+    box: Box | None,
+    meanwhile: Callable[[], object],
+) -> Link:
     listener = stack.enter_context(socket.socket(socket.AF_UNIX))
     (site.scratch / "lifeline").unlink(missing_ok=True)
     with address(site.scratch) as path:
@@ -84,6 +98,7 @@ def _link_here(stack: ExitStack, runtime: Runtime, site: Site, uplink: bool, box
     sandbox = stack.enter_context(runtime.open(site))
     if box and isinstance(sandbox, Holding):
         sandbox.hold(box)
+    meanwhile()
     line = Line(_accept(listener, sandbox))
     stack.callback(line.close)
     for _ in range(2 if uplink else 0):

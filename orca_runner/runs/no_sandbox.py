@@ -26,9 +26,7 @@ if TYPE_CHECKING:
 _LOST = "egress is not enforced, and the agent can read and change all that you can"
 
 
-def record_unboxed(caller: Caller, project: ProjectConfig, options: "RecordOptions") -> NoSandbox | None:
-    if options.sandbox:
-        return None
+def record_unboxed(caller: Caller, project: ProjectConfig, options: "RecordOptions") -> NoSandbox:
     network = options.network
     _refuse(runtime=options.runtime, image=options.image, mount=options.mount)
     _refuse(setup=options.setup, allow=network.allow, tunnel=network.tunnel, egress=network.egress)

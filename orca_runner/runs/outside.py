@@ -49,10 +49,9 @@ def unboxed(plan: Plan, caller: Caller, copy: Path, scratch: Path) -> Box:
     )
 
 
-def on_host(plan: Plan, caller: Caller, box: Box, sandbox: Sandbox) -> tuple[Box, Outside | None]:
-    """Give `box` the host's paths and the proxy's port, and make its HOME. A real sandbox needs neither."""
-    if not (plan.unboxed and isinstance(sandbox, OnHost)):
-        return box, None
+def on_host(plan: Plan, caller: Caller, box: Box, sandbox: Sandbox) -> tuple[Box, Outside]:
+    """Give `box` the host's paths and the proxy's port, and make its HOME."""
+    assert plan.unboxed and isinstance(sandbox, OnHost)
     recipe, host = plan.recipe, caller.host
     places = {str(mount.target): str(mount.source) for mount in box.mounts}
     cwd = sandbox.view / recipe.cwd.relative_to(recipe.workspace)

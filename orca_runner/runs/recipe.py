@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import ValidationError
 
@@ -14,9 +14,11 @@ from orca_runner.agents.route import Provider
 from orca_runner.errors import TraceError, UsageError
 from orca_runner.plain import from_plain, to_plain
 from orca_runner.sidecar.egress import Egress
-from orca_runner.trace.reader import Trace
 from orca_runner.workspace.paths import split
 from orca_runner.workspace.start import Start
+
+if TYPE_CHECKING:
+    from orca_runner.trace.reader import Trace
 
 RECIPE_FILE = "sandbox.json"
 _VERSION = 1
@@ -110,7 +112,7 @@ class Recipe:
         return {**document, "signature": _signature(document, key)}
 
 
-def read_recipe(trace: Trace, document: object, key: bytes) -> tuple[Recipe, bool]:
+def read_recipe(trace: "Trace", document: object, key: bytes) -> tuple[Recipe, bool]:
     """A recording's recipe from its restored side file, and whether the holder of `key` recorded it."""
     run_id, again = trace.run_id, "record the run again"
     if "parent_run" in trace.manifest and "fork_point" not in trace.manifest:

@@ -22,7 +22,6 @@ from orca_runner.runs.continuing import continuation
 from orca_runner.runs.execute import execute
 from orca_runner.runs.live import live_run
 from orca_runner.runs.network import NetworkOptions, granted, live_plan, setup_hosts, with_vendor_keys
-from orca_runner.runs.no_sandbox import own_home, record_unboxed, unenforced
 from orca_runner.runs.plan import Plan
 from orca_runner.runs.recipe import RECIPE_FILE, HostMount, Install, Program, Recipe, usable_target
 from orca_runner.runs.results import Recorded
@@ -89,8 +88,11 @@ def record(caller: Caller, agent: str, args: Sequence[str], options: RecordOptio
     wanted = (
         options.runtime or host.env.get("ORCA_RUNTIME") or project.runtime or ("docker" if image else None)
     )
-    unboxed = record_unboxed(caller, project, options)
-    if unboxed:
+    unboxed = None
+    if not options.sandbox:
+        from orca_runner.runs.no_sandbox import own_home, record_unboxed, unenforced
+
+        unboxed = record_unboxed(caller, project, options)
         image, mounts = None, []
     runtime = Unboxed() if unboxed else choose_runtime(host, required=wanted)
     mcp_config = Path(os.path.normpath(cwd / options.mcp_config)) if options.mcp_config else None

@@ -1,7 +1,6 @@
 """Makes the run's certificate authority, and has the programs in the sandbox, and no others, trust it."""
 
 import os
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,14 +26,14 @@ _SYSTEM_STORES = {
 
 
 class Trust:
-    """Begins at once, so that the work is done while the sidecar starts. Idle if nothing is decrypted."""
+    """Two steps, so that the sandbox can be built during the slow one. Idle if nothing is decrypted."""
 
     def __init__(self, plan: EgressPlan, box: Box, folder: Path) -> None:
         self._plan, self._folder = plan, folder
-        self._made: Future[str] | None = None
-        # With the certificate's files, which are empty until `finish` returns.
+        # With the certificate's files, which are empty until `finish`.
         self.box = box
-        if not any(egress.decrypts for egress in plan.grants):
+        self._decrypts = any(egress.decrypts for egress in plan.grants)
+        if not self._decrypts:
             return
         self._stores = {
             Path(path): name
@@ -47,15 +46,11 @@ class Trust:
         stores = [Mount(folder / name, path, "read") for path, name in self._stores.items()]
         mounts = (*box.mounts, Mount(folder, _INSIDE, "read"), *stores)
         self.box = replace(box, env={**env, **box.env}, mounts=mounts)
-        with_thread = ThreadPoolExecutor(1, "authority")
-        self._made = with_thread.submit(self._make)
-        with_thread.shutdown(wait=False)
 
     def finish(self) -> EgressPlan:
         """The plan with the authority's key."""
-        return replace(self._plan, authority_pem=self._made.result()) if self._made else self._plan
-
-    def _make(self) -> str:
+        if not self._decrypts:
+            return self._plan
         from orca_runner.sidecar.authority import java_truststore, new_authority
 
         certificate, key = new_authority()
@@ -66,4 +61,4 @@ class Trust:
         if "java.p12" in self._stores.values():
             files["java.p12"] = java_truststore(certificate + (roots if live.tunnel else ""))
         layout.write_files(self._folder, {name: (content, 0o644) for name, content in files.items()})
-        return key
+        return replace(self._plan, authority_pem=key)

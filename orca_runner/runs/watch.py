@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from queue import Empty
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from orca_runner.agents.route import Login, Route
 from orca_runner.errors import OrcaError, SandboxError
@@ -15,8 +15,10 @@ from orca_runner.runs.caller import Caller
 from orca_runner.runs.link import Link
 from orca_runner.runtimes.base import Agent
 from orca_runner.runtimes.console import relay
-from orca_runner.runtimes.typist import ORDERS, Typist
 from orca_runner.sidecar.strokes import Typing
+
+if TYPE_CHECKING:
+    from orca_runner.runtimes.typist import Typist
 
 TIMED_OUT_EXIT_CODE = 124
 # How long an agent has to leave by itself: after a signal, and after the sidecar has turned it away.
@@ -44,6 +46,8 @@ class Watch:
 
     def keep_keys(self, agent: Agent, script: Typing | None) -> None:
         """Have the sidecar hear of each key for the agent's terminal, and say when `script`'s are due."""
+        from orca_runner.runtimes.typist import Typist
+
         self._typist = Typist(agent, script, tell=self._link.line.send, interrupt=self._interrupt)
 
     def follow(
@@ -123,7 +127,7 @@ class Watch:
                 continue
             if kind == "log":
                 self._log(value)
-            elif kind in ORDERS and self._typist:
+            elif self._typist and kind in self._typist.ORDERS:
                 self._typist.order(kind, value)
             elif kind == "renew" and self._login:
                 # No daemon: once the old refresh token is spent, the new one must reach the disk.

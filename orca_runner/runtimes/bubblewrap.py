@@ -9,13 +9,13 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from orca_runner.errors import SandboxError, UsageError
-from orca_runner.files import private_dir
+from orca_runner.files import private_dir, write_atomic
 from orca_runner.host import Host
 from orca_runner.runtimes import cgroup, layers
 from orca_runner.runtimes.base import Agent, Box, Sandbox, Site
@@ -29,6 +29,7 @@ _GATE = "/opt/orca/gate.py"
 _ISOLATION = ("--unshare-net", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try")
 # Root's gate needs these to become a plain user, and gives them up with that.
 _ROOTS_GATE = ("--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", "--cap-add", "CAP_SETPCAP")
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _USERNS_RESTRICTED = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
 
@@ -42,10 +43,20 @@ class Bubblewrap:
                 "bubblewrap is not installed", "install it, as with `sudo apt-get install bubblewrap`"
             )
         self._bwrap = program
-        with tempfile.TemporaryDirectory(dir=private_dir(host.state_dir)) as probe:
+        self._proof = private_dir(host.state_dir) / "bubblewrap-works"
+        self.overlays = self._proof.exists() and self._proof.read_bytes() == self._circumstances()
+        if not self.overlays:
+            self.probe()
+
+    def probe(self) -> None:
+        """Raises if there can be no sandbox. Success is remembered, as finding it out takes 10 ms."""
+        self._proof.unlink(missing_ok=True)
+        with tempfile.TemporaryDirectory(dir=self._proof.parent) as probe:
             lower, upper, work = (private_dir(Path(probe, name)) for name in ("lower", "upper", "work"))
             self.overlays = not self._failure("--overlay-src", lower, "--overlay", upper, work, lower)
-        if not self.overlays and (failure := self._failure()):
+        if self.overlays:
+            write_atomic(self._proof, self._circumstances())
+        elif failure := self._failure():
             restricted = _USERNS_RESTRICTED.exists() and _USERNS_RESTRICTED.read_text().strip() == "1"
             raise SandboxError(
                 f"bubblewrap cannot make a sandbox here: {failure}",
@@ -53,6 +64,11 @@ class Bubblewrap:
                 if restricted
                 else "allow user namespaces (in a container: run it privileged), or use --runtime docker",
             )
+
+    def _circumstances(self) -> bytes:
+        spaces = [os.readlink(f"/proc/self/ns/{kind}") for kind in ("user", "mnt")]
+        facts = (self._bwrap, os.stat(self._bwrap).st_ctime_ns, os.getuid(), spaces)
+        return _BOOT_ID.read_bytes() + ascii(facts).encode()
 
     def _failure(self, *options: str | Path) -> str:
         command = [self._bwrap, *_ISOLATION, "--ro-bind", "/", "/", "--proc", "/proc", *options, "true"]
@@ -73,7 +89,7 @@ class Bubblewrap:
     @contextmanager
     def open(self, site: Site) -> Iterator[Sandbox]:
         with ExitStack() as stack:
-            yield _Sandbox(self._bwrap, self.overlays, site, stack)
+            yield _Sandbox(self._bwrap, self.overlays, site, stack, self.probe)
 
     def sweep(self, site: Site) -> None:
         layers.release(site.scratch)
@@ -81,25 +97,39 @@ class Bubblewrap:
             cgroup.remove((site.scratch / "cgroup").readlink())
 
 
+_Held = tuple["GatedAgent", BinaryIO, subprocess.Popen[bytes] | None]
+
+
 class _Sandbox:
-    def __init__(self, bwrap: str, overlays: bool, site: Site, stack: ExitStack) -> None:
+    def __init__(
+        self, bwrap: str, overlays: bool, site: Site, stack: ExitStack, probe: Callable[[], None]
+    ) -> None:
+        self._probe = probe
         self.view = site.working_copy
         self._bwrap, self._overlays, self._site, self._stack = bwrap, overlays, site, stack
         self._sidecar = LocalSidecar([bwrap, "--unshare-net", "--dev-bind", "/", "/"], site, stack)
         self._gate = self._sidecar.gate
-        self._held: tuple[Agent, BinaryIO] | None = None
+        self._held: _Held | None = None
 
     def sidecar_failure(self) -> str | None:
-        return self._sidecar.failure()
+        printed = self._sidecar.failure()
+        if printed and printed.startswith("bwrap:"):
+            # The machine's rules have changed since the last probe, and a new one names the fix.
+            self._probe()
+        return printed
 
     def start_agent(self, box: Box) -> Agent:
-        agent, release = self._held or self.hold(box)
-        # If the sandbox could not be made, bwrap says why.
+        agent, release, doors = self._held or self.hold(box)
+        # Where bwrap itself has failed, its own words say more.
+        if doors and (said := doors.communicate()[1]) and os.path.exists(f"/proc/{agent.init}/ns/net"):
+            agent.signal(signal.SIGKILL)
+            reason = os.fsdecode(said).strip().rpartition("\n")[2]
+            raise SandboxError(f"cannot listen in the sandbox's network: {reason}", "use --runtime docker")
         with release, suppress(BrokenPipeError):
             release.write(b".")
         return agent
 
-    def hold(self, box: Box) -> tuple[Agent, BinaryIO]:
+    def hold(self, box: Box) -> _Held:
         command = [self._bwrap, *_ISOLATION, "--hostname", HOSTNAME, "--die-with-parent", "--cap-drop", "ALL"]
         command += _ROOTS_GATE if os.getuid() == 0 else ()
         command += self._file_system(box)
@@ -121,31 +151,22 @@ class _Sandbox:
             agent = GatedAgent(
                 command, gate, [given, rules, held, self._gate.fileno()], box.terminal, self._stack
             )
-            self._open_doors(agent)
-        self._held = agent, release
+            self._held = agent, release, self._open_doors(agent)
         return self._held
 
-    def _open_doors(self, agent: "GatedAgent") -> None:
+    def _open_doors(self, agent: "GatedAgent") -> subprocess.Popen[bytes] | None:
         if not (self._site.doors and agent.init):
-            return
+            return None
         way_in = self._gate.fileno()
-        script = [
-            str(PYTHON),
-            "-I",
-            "-S",
-            str(PACKAGE / "sidecar/doors.py"),
-            str(agent.init),
-            str(way_in),
-            self._site.doors,
-        ]
-        done = subprocess.run(
-            script, stdin=subprocess.DEVNULL, capture_output=True, env={}, pass_fds=[way_in]
+        script = [PYTHON, "-I", "-S", PACKAGE / "sidecar/doors.py", agent.init, way_in, self._site.doors]
+        opener = subprocess.Popen(
+            list(map(str, script)),
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            env={},
+            pass_fds=[way_in],
         )
-        # Where bwrap itself has failed, its own words say more.
-        if done.returncode and os.path.exists(f"/proc/{agent.init}/ns/net"):
-            agent.signal(signal.SIGKILL)
-            reason = os.fsdecode(done.stderr).strip().rpartition("\n")[2]
-            raise SandboxError(f"cannot listen in the sandbox's network: {reason}", "use --runtime docker")
+        return self._stack.enter_context(opener)
 
     def _file_system(self, box: Box) -> list[str]:
         scratch = self._site.scratch

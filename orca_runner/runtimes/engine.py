@@ -6,7 +6,6 @@ import json
 import os
 import socket
 import sys
-import tarfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -156,6 +155,8 @@ def engine_errors(doing: str) -> Iterator[None]:
 
 def empty_image(client: "APIClient", folders: Iterable[Path] = ()) -> str:
     """An image with only the host's links into /usr, and `folders`, which belong to the agent's user."""
+    import tarfile
+
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
         for path, destination in system_links().items():

@@ -14,7 +14,6 @@ from orca_runner.runtimes.base import Agent
 from orca_runner.runtimes.screen import Screen, answer_questions, split_input
 from orca_runner.sidecar.strokes import Stroke, Typing
 
-ORDERS = ("noted", "type", "yours")
 # Of a pause that the user made before a key, this much is kept: a new dialog may ignore keys at first.
 _PAUSE_S = 0.7
 # If the recorded words do not come: how long the screen must be dead, and the most that is waited.
@@ -26,6 +25,8 @@ _CTRL_C = (b"\x03", b"\x1b[99;5u", b"\x1b[27;5;99~")
 
 class Typist:
     """With a `script` the user's keys are dropped, until the sidecar says that the keyboard is theirs."""
+
+    ORDERS = ("noted", "type", "yours")
 
     def __init__(
         self,

@@ -1,8 +1,8 @@
 """The run's own certificate authority. Its key exists only in the memory of `orca` and of the sidecar."""
 
 import os
-import ssl
 from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -10,6 +10,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from orca_runner.sidecar.hosts import address_in
+
+if TYPE_CHECKING:
+    import ssl
 
 # Longer than any session; the key is gone with the run.
 _LIFETIME = timedelta(days=30)
@@ -40,8 +43,10 @@ def java_truststore(bundle: str) -> bytes:
     return pkcs12.serialize_java_truststore(entries, serialization.NoEncryption())
 
 
-def server_context(authority_pem: str, host: str) -> ssl.SSLContext:
+def server_context(authority_pem: str, host: str) -> "ssl.SSLContext":
     """A TLS server that is `host` to whoever trusts the authority."""
+    import ssl
+
     signer = serialization.load_pem_private_key(authority_pem.encode(), None)
     assert isinstance(signer, ec.EllipticCurvePrivateKey)
     key, address = ec.generate_private_key(ec.SECP256R1()), address_in(host)
