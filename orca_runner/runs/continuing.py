@@ -54,7 +54,7 @@ def continuation(
     caller: Caller, adapter: Adapter, argv: Sequence[str], env: Mapping[str, str], mask: Callable[[str], str]
 ) -> Continuation:
     """`env` is the agent's, and `mask` takes the user's keys out of a text."""
-    if adapter is not find_adapter("claude"):
+    if adapter.id != find_adapter("claude").id:
         return Continuation(tuple(argv))
     host, root = caller.host, caller.root
     sessions = sessions_folder(env, host.home, caller.cwd).relative_to(host.home).as_posix()

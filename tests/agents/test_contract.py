@@ -28,6 +28,10 @@ def test_each_name_leads_to_it(adapter):
     assert {find_adapter(name).id for name in (adapter.id, *adapter.aliases)} == {adapter.id}
     if adapter.program:
         assert agent_for([adapter.program, "go"]) == (adapter.id, ["go"])
+        by_path = find_adapter(agent_for([f"bin/{adapter.program}"])[0])
+        assert (by_path.id, by_path.program) == (adapter.id, f"bin/{adapter.program}")
+        with pytest.raises(UsageError, match="behind npx"):
+            agent_for(["npx", "-y", f"{adapter.package or adapter.program}@latest"])
 
 
 @every_adapter

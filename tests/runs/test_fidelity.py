@@ -6,6 +6,7 @@ The model is scripted. Each scenario runs once by default; every agent on both r
 import json
 import re
 import shutil
+from copy import copy
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ from orca_runner.replay.tape import Exact, Tape
 from tests.support import lab
 from tests.support.agents import AGENTS
 from tests.support.forks import TARGETS, asked, events, vendors_env
-from tests.support.lab import wide
+from tests.support.lab import AGENTS_BIN, wide
 from tests.support.origin import Origin, Step
 from tests.support.runs import stored_bytes
 from tests.support.scenarios import (
@@ -136,6 +137,16 @@ def test_an_agent_that_was_updated_or_removed_replays_from_the_kept_copy(any_use
     report, result = replay_report(any_user, project, env=elsewhere)
     assert "kept copy" in result.stderr
     assert_exact(report, result)
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("name", ["claude", "codex"])
+def test_an_agent_that_is_given_by_its_path_replays(any_user, claude, name):
+    agent = copy(AGENTS[name])
+    agent.name = str(AGENTS_BIN / name)
+    any_user.env["PATH"] = any_user.env["PATH"].replace(f"{AGENTS_BIN}:", "")
+    project, _, _ = record_scenario(any_user, agent, SCENARIOS["fix"])
+    assert_exact(*replay_report(any_user, project))
 
 
 # Each of these looks like something that a rule lets differ elsewhere.

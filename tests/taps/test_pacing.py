@@ -17,7 +17,5 @@ print("while reading:", command.poll(), "at last:", command.wait())
 def test_a_command_ends_only_once_such_an_agent_is_idle(any_user):
     project = any_user.project({"opencode": SLOW_READER})
     (project / "opencode").chmod(0o755)
-    result = any_user.orca(
-        "record", "opencode", cwd=project, env={"PATH": f"{project}:{any_user.env['PATH']}"}
-    )
+    result = any_user.orca("record", "--", "./opencode", cwd=project)
     assert "while reading: None at last: 3" in result.stdout, result
