@@ -22,3 +22,6 @@ TELEMETRY_SWITCHES = (
 
 # LiteLLM would try GitHub for these lists, again and again, and then use the copies that it came with.
 BUNDLED_LISTS = {f"LITELLM_LOCAL_{name}": "True" for name in ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS")}
+
+# With a new HOME, each run would ask a registry for a newer npm or pip, and could print the answer.
+NO_UPDATE_CHECKS = {"NPM_CONFIG_UPDATE_NOTIFIER": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}

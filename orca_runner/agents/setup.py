@@ -12,6 +12,7 @@ from orca_runner.agents.adapter import Adapter, Settings
 from orca_runner.agents.context import Context, read_settings_file
 from orca_runner.agents.gateway import through_gateway
 from orca_runner.agents.home import Home, git_identity
+from orca_runner.agents.libraries import NO_UPDATE_CHECKS
 from orca_runner.agents.masking import Masker
 from orca_runner.agents.mcp import McpServers
 from orca_runner.agents.mcp_flag import with_config
@@ -232,7 +233,7 @@ def _variables(
         and value not in keys
         and not masker.notice(name, value)
     }
-    env |= {**context.forcing(adapter.env), "ORCA_PROXY_URL": PROXY_URL}
+    env |= {**NO_UPDATE_CHECKS, **context.forcing(adapter.env), "ORCA_PROXY_URL": PROXY_URL}
     private: dict[str, str] = {}
     for name, value in asked.items():
         env.pop(name, None)

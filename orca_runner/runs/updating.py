@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from orca_runner.agents.libraries import NO_UPDATE_CHECKS
 from orca_runner.agents.registry import find_adapter
 from orca_runner.agents.route import PROXY_URL
 from orca_runner.agents.variables import PLACEHOLDER, ROUTING
@@ -56,6 +57,7 @@ def _record_again(caller: Caller, old: Trace, path: Path, restaging: Restaging, 
     recipe, (agent, *args) = plan.recipe, plan.manifest["argv"]
     adapter = find_adapter(agent)
     ours = {*base_env(caller.host, caller.cwd, host_tools=True), *ROUTING, *adapter.env}
+    ours |= {*NO_UPDATE_CHECKS, "RIPGREP_CONFIG_PATH"}
     env = [
         f"{name}={value}"
         for name, value in recipe.env.items()

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from orca_runner.agents.libraries import NO_UPDATE_CHECKS
 from orca_runner.agents.registry import find_adapter
 from orca_runner.agents.route import PROXY_URL
 from orca_runner.agents.setup import harness_version
@@ -27,7 +28,7 @@ def test_generic_sets_base_urls_and_exec_only_names_the_proxy(machine):
     assert generic.env["ANTHROPIC_BASE_URL"] == generic.env["ORCA_PROXY_URL"] == PROXY_URL
     assert generic.env["OPENAI_BASE_URL"] == f"{PROXY_URL}/v1"
     own = {"OPENAI_BASE_URL": "http://gateway.test"}
-    assert machine.prepare("exec", "run", env=own).env == {"ORCA_PROXY_URL": PROXY_URL}
+    assert machine.prepare("exec", "run", env=own).env == {"ORCA_PROXY_URL": PROXY_URL, **NO_UPDATE_CHECKS}
 
 
 @pytest.mark.parametrize("agent", ["generic-openai", "exec"])

@@ -178,3 +178,8 @@ def test_a_damaged_run_gets_a_message_and_is_left_as_it_is(any_user, damage):
         assert "Traceback" not in result.stderr and json.loads(result.stdout) is not None, result
     assert all(path.stat().st_size == 150 for path in stored)
     assert len(list((project / ".orca/runs").iterdir())) == 1
+
+
+def test_npms_search_for_a_newer_npm_is_no_refusal(any_user, node_dependencies):
+    project = any_user.project({"package.json": '{"scripts": {"test": "sleep 1"}}'})
+    assert succeeded(inside(any_user, project, "npm test", "--json")).json["refused"] == {}
