@@ -1,6 +1,9 @@
-"""Files that only their owner can read, and that a kill leaves either old or new."""
+"""Files that only their owner can read, and that a kill leaves either old or new; and deleting them."""
 
+import errno
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -28,16 +31,45 @@ def write_atomic(path: Path, data: bytes, *, sync: bool = False) -> None:
 
 
 def remove_tree(path: Path) -> None:
-    """Delete a folder that an agent has worked in, whatever modes it left. Follows no link."""
-    import shutil
+    """`remove` by path. What is not there, or goes meanwhile, is no error."""
+    with suppress(FileNotFoundError), _folder(None, path.parent.resolve(), os.O_PATH) as parent:
+        remove(parent, path.name)
 
+
+def remove(parent: int, name: bytes | str) -> None:
+    """Delete anything, however deep or locked. Follows no link. No agent may be at work in it."""
+    if _unlinked(parent, name):
+        return
+    with _folder(parent, name) as top:
+        # Inner folders are moved up to the top, so that depth costs neither stack nor descriptors.
+        while children := os.listdir(top):
+            for child in (child for child in children if not _unlinked(top, child)):
+                with _folder(top, child) as inner:
+                    for full in (each for each in os.listdir(inner) if not _unlinked(inner, each)):
+                        os.rename(full, os.urandom(8).hex(), src_dir_fd=inner, dst_dir_fd=top)
+                os.rmdir(child, dir_fd=top)
+    os.rmdir(name, dir_fd=parent)
+
+
+def _unlinked(parent: int, name: bytes | str) -> bool:
+    """False for a folder that holds something, which is then unlocked. An empty one may be anybody's."""
     try:
-        shutil.rmtree(path)
-    except FileNotFoundError:
-        pass
-    except PermissionError:
-        for parent, folders, _ in os.walk(path):
-            for folder in (Path(parent, name) for name in folders):
-                if not folder.is_symlink():
-                    folder.chmod(0o700)
-        shutil.rmtree(path)
+        try:
+            os.unlink(name, dir_fd=parent)
+        except IsADirectoryError:
+            os.rmdir(name, dir_fd=parent)
+    except OSError as error:
+        if error.errno != errno.ENOTEMPTY:
+            raise
+        os.chmod(name, 0o700, dir_fd=parent)
+        return False
+    return True
+
+
+@contextmanager
+def _folder(parent: int | None, name: bytes | str | Path, access: int = os.O_RDONLY) -> Iterator[int]:
+    fd = os.open(name, access | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+    try:
+        yield fd
+    finally:
+        os.close(fd)

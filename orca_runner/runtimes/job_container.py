@@ -11,13 +11,14 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from orca_runner.errors import SandboxError
+from orca_runner.files import remove_tree
 from orca_runner.host import Host
 from orca_runner.runtimes import layers
 from orca_runner.runtimes.base import Agent, Box, Sandbox, Site, agent_ids
 from orca_runner.runtimes.child import Child, LocalSidecar, gate_orders
 from orca_runner.runtimes.interfaces import leading_out
 from orca_runner.runtimes.interpreter import PACKAGE, PYTHON
-from orca_runner.runtimes.placing import Placer, remove
+from orca_runner.runtimes.placing import Placer
 from orca_runner.sidecar.doors import send_doors
 from orca_runner.sidecar.processes import USER_VARIABLE
 
@@ -66,7 +67,7 @@ class JobContainer:
             placer.undo()
             for entry in (entry for folder in _TEMPORARY for entry in folder.glob("*")):
                 if entry.lstat().st_uid == agent_ids()[0]:
-                    remove(entry)
+                    remove_tree(entry)
 
 
 def end_processes_of(uid: int) -> None:

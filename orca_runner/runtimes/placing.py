@@ -9,7 +9,6 @@ import shutil
 import stat
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 from orca_runner.errors import SandboxError
@@ -84,12 +83,12 @@ class Placer:
             elif kind == "restore":
                 shutil.copyfile(more[0], path)
             elif kind == "remove":
-                remove(path)
+                remove_tree(path)
             elif path.is_symlink():
                 continue
             elif kind == "clear":
                 for entry in list(path.iterdir()):
-                    remove(entry)
+                    remove_tree(entry)
             elif kind == "status":
                 os.chown(path, int(more[0]), int(more[1]))
                 path.chmod(int(more[2]))
@@ -126,14 +125,6 @@ class Placer:
     def _note(self, *step: object) -> None:
         self._steps.append(list(map(str, step)))
         write_atomic(self._journal, json.dumps(self._steps).encode())
-
-
-def remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        remove_tree(path)
-    else:
-        with suppress(FileNotFoundError):
-            path.unlink()
 
 
 def _run(*command: str | Path) -> None:

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from orca_runner.errors import TraceError, WorkspaceError
-from orca_runner.files import private_dir
+from orca_runner.files import private_dir, remove
 from orca_runner.reporter import Reporter
 from orca_runner.workspace import nofollow, paths
 from orca_runner.workspace.listing import File, Folder, outwait, stamp, too_recent
@@ -81,7 +81,7 @@ class Builder:
             os.chmod(folder, 0o700, dir_fd=parent)
             os.rename(folder, os.urandom(8).hex(), src_dir_fd=parent, dst_dir_fd=self._trash)
         except OSError:
-            nofollow.remove(parent, folder)
+            remove(parent, folder)
 
     def _folder(
         self, parent: int, name: bytes, prefix: bytes, wanted: Folder, have: Folder, *, exists: bool
@@ -147,7 +147,7 @@ class Builder:
             ):
                 stamps[name] = seen
             else:
-                nofollow.remove(fd, name)
+                remove(fd, name)
         for name, file in wanted.files.items():
             if name not in stamps:
                 self._file(fd, name, file, stamps)
@@ -194,7 +194,7 @@ def _sweep(trash: Path) -> None:
     """What a failure or a kill leaves, the next lease sweeps."""
     with suppress(OSError), nofollow.open_root(trash) as fd:
         for name in nofollow.list_names(fd):
-            nofollow.remove(fd, name)
+            remove(fd, name)
 
 
 @contextmanager

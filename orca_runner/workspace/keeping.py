@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from orca_runner.errors import TraceError
-from orca_runner.files import private_dir, remove_tree
+from orca_runner.files import private_dir, remove, remove_tree
 from orca_runner.room import for_want_of_room
 from orca_runner.workspace import layout, nofollow
 from orca_runner.workspace.carrying import EARLIER, on_top_of_earlier
@@ -45,7 +45,7 @@ def keep(
     with nofollow.open_root(private_dir(folder)) as fd:
         for name in nofollow.list_names(fd):
             if name != EARLIER.encode():
-                nofollow.remove(fd, name)
+                remove(fd, name)
 
     edits = {
         path: edit_of(path, old, new)

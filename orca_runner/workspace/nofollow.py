@@ -162,33 +162,3 @@ def write_all(fd: int, data: bytes) -> None:
 def copy_all(source: int, target: int) -> None:
     while os.sendfile(target, source, None, 1 << 30):
         pass
-
-
-def remove(parent: int, name: bytes) -> None:
-    """Delete anything, however deep or locked. No agent may be at work in it."""
-    try:
-        os.unlink(name, dir_fd=parent)
-        return
-    except IsADirectoryError:
-        os.chmod(name, 0o700, dir_fd=parent)
-    with open_folder(parent, name) as top:
-        # Inner folders are moved up to the top, so that depth costs neither stack nor descriptors.
-        while children := list_names(top):
-            for child in children:
-                try:
-                    os.unlink(child, dir_fd=top)
-                except IsADirectoryError:
-                    _spill(top, child)
-    os.rmdir(name, dir_fd=parent)
-
-
-def _spill(top: int, child: bytes) -> None:
-    os.chmod(child, 0o700, dir_fd=top)
-    with open_folder(top, child) as inner:
-        for name in list_names(inner):
-            try:
-                os.unlink(name, dir_fd=inner)
-            except IsADirectoryError:
-                os.chmod(name, 0o700, dir_fd=inner)
-                os.rename(name, os.urandom(8).hex(), src_dir_fd=inner, dst_dir_fd=top)
-    os.rmdir(child, dir_fd=top)

@@ -6,10 +6,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from orca_runner.errors import UsageError
-from orca_runner.files import private_dir, write_atomic
+from orca_runner.files import private_dir, remove, write_atomic
 from orca_runner.host import Host
 from orca_runner.locks import locked
-from orca_runner.workspace.nofollow import open_root, remove
+from orca_runner.workspace.nofollow import open_root
 from orca_runner.workspace.root import project_key
 
 # Written last. A pending folder without it is still being filled.

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from orca_runner.files import remove
 from orca_runner.workspace import nofollow, paths
 from orca_runner.workspace.changes import Delta
 from orca_runner.workspace.listing import File
@@ -26,7 +27,7 @@ def rewind(view: Path, shadow: Shadow, deltas: Iterable[Delta]) -> None:
                     parent = stack.enter_context(nofollow.open_folder(parent, folder, unlock=True))
                 os.chmod(parent, os.fstat(parent).st_mode | 0o700)
                 with suppress(FileNotFoundError):
-                    nofollow.remove(parent, name)
+                    remove(parent, name)
                 if file:
                     _write(parent, name, file, shadow.blob(file.blob))
                     _give(parent, name, owner)

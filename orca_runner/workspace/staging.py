@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from orca_runner.errors import WorkspaceError
+from orca_runner.files import remove
 from orca_runner.workspace import nofollow, paths
 from orca_runner.workspace.edits import Side
 from orca_runner.workspace.merging import Step, all_below
@@ -46,7 +47,7 @@ def carry_out(top: int, steps: Sequence[Step], read: Callable[[Side], bytes]) ->
                     f"apply failed, and so did undoing it: {error}",
                     f"your earlier files are in {paths.shown(name)}; put them back before you try again",
                 ) from error
-            nofollow.remove(top, name)
+            remove(top, name)
             raise
 
 
@@ -57,8 +58,8 @@ def tidy_up(top: int, deleted: Sequence[bytes]) -> None:
     for name in stages:
         with nofollow.open_folder(top, name) as fd:
             for child in set(nofollow.list_names(fd)) - {IGNORE_FILE}:
-                nofollow.remove(fd, child)
-        nofollow.remove(top, name)
+                remove(fd, child)
+        remove(top, name)
 
 
 class _Stage:
