@@ -29,4 +29,8 @@ def module_env() -> dict[str, str]:
         # which is slow, and fails in a container that has none.
         "SSL_CERT_FILE": os.devnull,
         "SSL_CERT_DIR": str(PACKAGE),
+        # Each request is a little larger than the last, so glibc would take fresh pages for every copy of it.
+        "MALLOC_MMAP_THRESHOLD_": str(4 << 20),
+        "MALLOC_TRIM_THRESHOLD_": str(8 << 20),
+        "MALLOC_ARENA_MAX": "1",
     }

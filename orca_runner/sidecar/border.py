@@ -17,12 +17,12 @@ from orca_runner.sidecar.job import Job, Notify
 from orca_runner.sidecar.policy import Policy
 from orca_runner.sidecar.proxy import Proxy
 from orca_runner.sidecar.refusals import Refusals
-from orca_runner.sidecar.replaying import Replaying
 from orca_runner.sidecar.runlog import RunLog
 from orca_runner.sidecar.worker import Worker
 
 if TYPE_CHECKING:
     from orca_runner.sidecar.mcp_http import RemoteServers
+    from orca_runner.sidecar.replaying import Replaying
     from orca_runner.sidecar.tunnels import Tunnels
     from orca_runner.sidecar.web import Web, WebSource
     from orca_runner.sidecar.web_tape import WebTape
@@ -38,7 +38,7 @@ class Border:
         pen: Worker,
         refusals: Refusals,
         dialer: Dialer | None,
-        replay: Replaying | None,
+        replay: "Replaying | None",
         notify: Notify,
         failed: Callable[[Exception], None],
     ) -> None:

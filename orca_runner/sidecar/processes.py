@@ -45,10 +45,12 @@ class Processes:
         such as MCP servers, are too, as are those that only look at files. Tools get a group of their own,
         or are orphaned.
         """
-        running = self._running()
         if self._harness is None:
-            self._harness = running
+            self._harness = self._running()
         pids = {process.pid for process in self._harness}
+        if pids.issuperset(self._pids()):
+            return False
+        running = self._running()
         groups = {process.group for process in self._harness}
         parents = {process.parent for process in running}
         return any(
@@ -85,16 +87,16 @@ class Processes:
                         os.close(handle)
             time.sleep(0.002)
 
-    def _running(self) -> list[_Process]:
-        running = []
+    def _pids(self) -> list[int]:
         listing = os.open(".", os.O_RDONLY, dir_fd=self._proc)
         try:
-            names = os.listdir(listing)
+            return [int(name) for name in os.listdir(listing) if name.isdigit() and name != "1"]
         finally:
             os.close(listing)
-        for pid in names:
-            if not pid.isdigit() or pid == "1":
-                continue
+
+    def _running(self) -> list[_Process]:
+        running = []
+        for pid in self._pids():
             with suppress(FileNotFoundError, ProcessLookupError):
                 if self._mark and self._mark not in self._read(f"{pid}/status"):
                     continue
@@ -103,7 +105,7 @@ class Processes:
                 # A zombie with threads left is a process whose first thread alone has ended.
                 if fields[0] not in b"ZX" or int(fields[17]) > 1:
                     parent, group, flags = (int(fields[place]) for place in (1, 2, 6))
-                    running.append(_Process(int(pid), head.partition(b"(")[2], parent, group, flags))
+                    running.append(_Process(pid, head.partition(b"(")[2], parent, group, flags))
         return running
 
     def _read(self, name: str) -> bytes:

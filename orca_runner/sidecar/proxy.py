@@ -9,8 +9,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import cast
 
-from aiohttp import HttpVersion11, web
+from aiohttp import HttpVersion11
 from aiohttp.http import HttpProcessingError
+from aiohttp.web_protocol import RequestPayloadError
+from aiohttp.web_request import BaseRequest
+from aiohttp.web_response import StreamResponse
+from aiohttp.web_server import Server
 
 from orca_runner.agents.mcp_access import REMOTE_PATH
 from orca_runner.dialects.registry import for_path
@@ -41,7 +45,7 @@ class Proxy:
         self._refused = refused
         self._mcp = mcp
         self._serving: set[asyncio.Task[object]] = set()
-        self._servers: dict[Via | None, web.Server] = {}
+        self._servers: dict[Via | None, Server] = {}
         self._http2: list[asyncio.Transport] = []
         # Where a request has come through TLS, which shows that a client trusts our authority.
         self.trusted_at: set[Place] = set()
@@ -72,7 +76,7 @@ class Proxy:
             self._http2 = [*(each for each in self._http2 if not each.is_closing()), transport]
             return Http2(via, self._handle)
         if via not in self._servers:
-            self._servers[via] = web.Server(
+            self._servers[via] = Server(
                 partial(self._handle_http1, via),
                 handler_cancellation=True,
                 auto_decompress=False,
@@ -85,7 +89,7 @@ class Proxy:
             )
         return self._servers[via]()
 
-    async def _handle_http1(self, via: Via | None, request: web.BaseRequest) -> web.StreamResponse:
+    async def _handle_http1(self, via: Via | None, request: BaseRequest) -> StreamResponse:
         outlet = _Http1(request)
         length = request.content_length if request.body_exists else 0
         await self._handle(
@@ -131,9 +135,9 @@ class _Chooser(asyncio.Protocol):
 
 
 class _Http1:
-    def __init__(self, request: web.BaseRequest) -> None:
+    def __init__(self, request: BaseRequest) -> None:
         self._request = request
-        self.response = web.StreamResponse()
+        self.response = StreamResponse()
 
     async def body(self) -> AsyncIterator[bytes]:
         request = self._request
@@ -142,7 +146,7 @@ class _Http1:
         try:
             async for chunk in request.content.iter_any():
                 yield chunk
-        except (web.RequestPayloadError, HttpProcessingError) as error:
+        except (RequestPayloadError, HttpProcessingError) as error:
             raise ConnectionResetError from error
 
     async def send(self, answer: Answer, data: bytes) -> None:

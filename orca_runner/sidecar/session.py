@@ -6,21 +6,17 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from orca_runner.agents.route import Provider
 from orca_runner.errors import OrcaError, TraceError
 from orca_runner.sidecar.border import Border
 from orca_runner.sidecar.dial import Dialer, Network
 from orca_runner.sidecar.job import Ending, Job, Notify, Outcome
-from orca_runner.sidecar.keyboard import Keyboard
 from orca_runner.sidecar.pipeline import Pipeline, Scribe, Source
 from orca_runner.sidecar.recorder import Recorder
-from orca_runner.sidecar.recording import Recording
 from orca_runner.sidecar.refusals import Refusals
 from orca_runner.sidecar.renewals import Renewals
-from orca_runner.sidecar.replaying import Replaying
-from orca_runner.sidecar.report import Report
 from orca_runner.sidecar.runlog import RunLog
 from orca_runner.sidecar.taps import Taps
 from orca_runner.sidecar.transcripts import SESSION_FILE, newest_transcript
@@ -29,6 +25,10 @@ from orca_runner.sidecar.upstream import Upstream
 from orca_runner.sidecar.worker import Worker
 from orca_runner.trace.format import MANIFEST
 from orca_runner.workspace.snapshots import Snapshotter
+
+if TYPE_CHECKING:
+    from orca_runner.sidecar.keyboard import Keyboard
+    from orca_runner.sidecar.replaying import Replaying
 
 
 class Session:
@@ -66,7 +66,14 @@ class Session:
     async def start(self, listener: socket.socket, doors: Sequence[socket.socket] = ()) -> None:
         job, files = self._job, self._job.files
         self._loop = self.broken.get_loop()
-        recording = Recording(job.tape, job.vault_key, job.secrets) if job.tape else None
+        recording = None
+        if job.tape:
+            # Only a run with a tape pays for importing the matcher.
+            from orca_runner.sidecar.recording import Recording
+            from orca_runner.sidecar.replaying import Replaying
+            from orca_runner.sidecar.report import Report
+
+            recording = Recording(job.tape, job.vault_key, job.secrets)
         providers: Mapping[Provider, Collection[str]]
         attrs: dict[str, Any] = {}
         if recording is None:
@@ -99,6 +106,8 @@ class Session:
             if not job.fork:
                 scribe = report
         if job.terminal:
+            from orca_runner.sidecar.keyboard import Keyboard
+
             scribe = self._keyboard = Keyboard(
                 job, self._log.writer, scribe, self._replay, busy=self._busy, tell=self._tell
             )

@@ -16,7 +16,6 @@ from orca_runner.sidecar.job import Job, Notify
 from orca_runner.sidecar.pipeline import Scribe
 from orca_runner.sidecar.runlog import RunLog
 from orca_runner.sidecar.shell_log import ShellLog
-from orca_runner.sidecar.shell_proof import ShellProof
 from orca_runner.sidecar.shell_reports import DECODER, End, Start, Trouble
 from orca_runner.sidecar.spans import SpanLog
 from orca_runner.sidecar.trees import Snapshot
@@ -43,7 +42,11 @@ class Taps:
         keeps = replay is None or job.fork is not None
         self._shells = ShellLog(log, folds=job.harness) if keeps else None
         self._spans = SpanLog(log) if keeps else None
-        self._proof = ShellProof(replay.recording, replay.report, log.writer.redact) if replay else None
+        self._proof = None
+        if replay:
+            from orca_runner.sidecar.shell_proof import ShellProof
+
+            self._proof = ShellProof(replay.recording, replay.report, log.writer.redact)
 
     async def start(self) -> None:
         """The agent may be at work already."""

@@ -45,13 +45,13 @@ def command_ms(user, argv, cwd=None, env=None):
 
 def row(work, ours, peer, theirs, goal, unit="ms"):
     ratio = ours / theirs
-    verdict = "met" if ratio <= goal else "missed"
+    verdict = goal and f"{goal:g}, {'met' if ratio <= goal else 'missed'}"
     cells = (
         work,
         f"{ours:,.1f} {unit}",
         peer,
         f"{theirs:,.1f} {unit}",
         f"{ratio:.3f}",
-        f"{goal:g}, {verdict}",
+        verdict or "",
     )
     print(f"| {' | '.join(cells)} |", flush=True)

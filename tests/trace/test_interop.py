@@ -4,16 +4,17 @@ import json
 import random
 from pathlib import Path
 
+import jsonschema
 import orca_trace
 import pytest
 
 from orca_runner.errors import UsageError
+from orca_runner.runtimes.interpreter import PACKAGE
 from orca_runner.trace.blobs import Blobs
 from orca_runner.trace.derive import causal_chain, checkpoints, turns
 from orca_runner.trace.format import ACTORS, EVENT_TYPES
 from orca_runner.trace.reader import Trace
 from orca_runner.trace.restore import Restorer
-from orca_runner.trace.schema import violation
 from tests.trace.samples import KEY, TREE, api_key, claude_request, exchange, new_writer, of_type, source
 
 CHECKOUT = Path(__file__).parents[2]
@@ -40,12 +41,17 @@ def assert_both_readers_agree(run_dir):
 
 
 def assert_files_follow_their_schemas(run_dir):
-    for name in ("manifest", "redactions", "extensions"):
-        assert violation(name, json.loads((run_dir / f"{name}.json").read_text())) is None
+    """By another library than the writer's."""
+    documents = {
+        name: [(run_dir / f"{name}.json").read_bytes()] for name in ("manifest", "redactions", "extensions")
+    }
     for name, file in (("event", "events.jsonl"), ("placeholder", "placeholders.jsonl"), ("vault", "vault")):
-        assert {violation(name, json.loads(line)) for line in (run_dir / file).read_bytes().splitlines()} == {
-            None
-        }
+        documents[name] = (run_dir / file).read_bytes().splitlines()
+    for name, texts in documents.items():
+        schema = json.loads((PACKAGE / f"trace/schemas/{name}.schema.json").read_bytes())
+        assert texts
+        for text in texts:
+            jsonschema.validate(json.loads(text), schema)
 
 
 def test_the_pypi_reader_opens_our_runs_and_reads_replies_and_results(tmp_path):

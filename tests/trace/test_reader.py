@@ -198,4 +198,4 @@ def test_listing_and_showing_load_no_heavy_library(run):
     )
     loaded = subprocess.check_output([sys.executable, "-c", script, run.parents[2]], text=True).split()
     assert "orca_runner.trace.reader" in loaded
-    assert not {"jsonschema_rs", "cryptography"} & set(loaded)
+    assert not {"fastjsonschema", "cryptography"} & set(loaded)
