@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from orca_runner.agents.context import Context, read_settings_file
-from orca_runner.agents.documents import check_depth
+from orca_runner.agents.context import Context
+from orca_runner.agents.documents import check_depth, read_settings_file, too_deep
 from orca_runner.agents.variables import BASE_URLS, CREDENTIALS, Source, placeholder
 from orca_runner.errors import UsageError
 
@@ -215,7 +215,9 @@ def _parse(content: bytes, origin: str) -> Json:
     hint = "correct it: orca cannot find the keys in settings that it cannot read"
     try:
         data = json.loads(content) if content.strip() else {}
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise too_deep(origin) from None
+    except ValueError as error:
         raise UsageError(f"{origin} is not valid JSON: {error}", hint) from error
     if not isinstance(data, dict):
         raise UsageError(f"{origin} is not a JSON object", hint)

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from orca_runner.agents.documents import MAX_SETTINGS_BYTES as MAX_SETTINGS_BYTES
-from orca_runner.agents.documents import read_settings_file as read_settings_file
 from orca_runner.agents.home import Home
 from orca_runner.agents.masking import Masker
 from orca_runner.agents.mcp import McpServers

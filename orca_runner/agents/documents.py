@@ -7,6 +7,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from orca_runner.errors import UsageError
+from orca_runner.nesting import is_deeper
 
 Document = dict[str, Any]
 # The keys and list positions that lead to a value.
@@ -17,6 +18,7 @@ MAX_SETTINGS_BYTES = 1 << 20
 _FORMATS = {".toml": "TOML", ".yaml": "YAML", ".yml": "YAML"}
 _MOST_VALUES = 200_000
 _MOST_LEVELS = 100
+_KEYS_UNSEEN = "correct it: orca cannot find the keys in settings that it cannot read"
 _KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.){0,256}+"|'[^'\n]{0,256}+')[ \t]*+\."""
 _ENDLESS_KEY = rf"(?m)(?:^|[\[{{,])(?:{_KEY_PART}){{{_MOST_LEVELS}}}"
 
@@ -33,10 +35,9 @@ def read_settings_file(path: Path, limit: int = MAX_SETTINGS_BYTES) -> bytes | N
         raise UsageError(f"cannot read {path}: {error.strerror}", hint="check its permissions") from error
 
 
-def parse(content: bytes, path: PurePath) -> Document:
+def parse(content: bytes, path: PurePath, hint: str = _KEYS_UNSEEN) -> Document:
     """Raises UsageError. Its message quotes nothing of the file, which may hold a key."""
     kind = _FORMATS.get(path.suffix, "JSON")
-    hint = "correct it: orca cannot find the keys in settings that it cannot read"
     try:
         text = content.decode("utf-8-sig")
     except UnicodeDecodeError:
@@ -47,8 +48,8 @@ def parse(content: bytes, path: PurePath) -> Document:
         raise UsageError(f"{path} has more than {_MOST_VALUES:,} values", "trim it") from None
     except RecursionError:
         raise too_deep(path) from None
-    except ValueError:
-        raise UsageError(f"{path} is not valid {kind}", hint) from None
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid {kind}{_place(str(error), text)}", hint) from None
     if not isinstance(data, dict | None):
         raise UsageError(f"{path} is not a table of settings", hint)
     check_depth(data, path)
@@ -57,11 +58,7 @@ def parse(content: bytes, path: PurePath) -> Document:
 
 def check_depth(data: object, origin: object) -> None:
     """A parser takes more levels than the code that masks settings can go down."""
-    level = [data]
-    for _ in range(_MOST_LEVELS):
-        nested = (each for each in level if isinstance(each, dict | list))
-        level = [item for each in nested for item in (each.values() if isinstance(each, dict) else each)]
-    if level:
+    if is_deeper(data, _MOST_LEVELS):
         raise too_deep(origin)
 
 
@@ -89,8 +86,20 @@ def _decode(text: str, kind: str) -> object:
         return yaml.safe_load(text) if kind == "YAML" else pyjson5.decode(text, maxdepth=-1)
     except pyjson5.Json5NestingTooDeep:
         raise RecursionError from None
-    except (yaml.YAMLError, pyjson5.Json5Exception):
-        raise ValueError from None
+    except yaml.YAMLError as error:
+        raise ValueError(getattr(error, "problem_mark", None)) from None
+    except pyjson5.Json5Exception as error:
+        raise ValueError(error.message) from None
+
+
+def _place(reason: str, text: str) -> str:
+    """Where a parser stopped. Of its own words nothing else is shown, as they may quote a key."""
+    if found := re.search(r"line (\d+), column \d+", reason):
+        return f" at line {found[1]}"
+    if found := re.search(r"near (\d{1,9})\b", reason):
+        line = text.count("\n", 0, max(0, int(found[1]) - 1)) + 1
+        return f" at line {line}"
+    return ""
 
 
 def _unshared(value: object, allowance: Iterator[int]) -> Any:

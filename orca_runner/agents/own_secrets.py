@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orca_runner.agents import env_file
-from orca_runner.agents.context import MAX_SETTINGS_BYTES
+from orca_runner.agents.documents import MAX_SETTINGS_BYTES
 from orca_runner.agents.masking import Masker
 from orca_runner.agents.route import PROXY_URL
 from orca_runner.agents.variables import KEYS, PLACEHOLDER, ROUTING, placeholder, swapped

@@ -10,8 +10,8 @@ from typing import cast, get_args
 
 from orca_runner.agents import documents, env_file
 from orca_runner.agents.adapter import Adapter, Server, ServerTable, Settings, SettingsFile
-from orca_runner.agents.context import Context, read_settings_file
-from orca_runner.agents.documents import Document, Steps
+from orca_runner.agents.context import Context
+from orca_runner.agents.documents import Document, Steps, read_settings_file
 from orca_runner.agents.masking import is_plain_header
 from orca_runner.agents.route import Provider
 from orca_runner.agents.servers import Endpoint

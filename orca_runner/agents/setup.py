@@ -9,7 +9,8 @@ from pathlib import Path, PurePath
 
 from orca_runner.agents import env_file
 from orca_runner.agents.adapter import Adapter, Settings
-from orca_runner.agents.context import Context, read_settings_file
+from orca_runner.agents.context import Context
+from orca_runner.agents.documents import read_settings_file
 from orca_runner.agents.gateway import through_gateway
 from orca_runner.agents.home import Home, git_identity
 from orca_runner.agents.libraries import NO_UPDATE_CHECKS

@@ -9,7 +9,8 @@ from pathlib import Path
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from orca_runner.agents.adapter import Settings
-from orca_runner.agents.context import Context, read_settings_file
+from orca_runner.agents.context import Context
+from orca_runner.agents.documents import read_settings_file
 from orca_runner.agents.masking import stand_in
 from orca_runner.agents.route import PROXY_URL, Login, Provider, Route, is_exempt
 from orca_runner.agents.servers import Endpoint

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from orca_runner.agents.documents import check_depth, too_deep
+from orca_runner.agents.documents import parse
 from orca_runner.errors import UsageError
 
 # The host's variables are not the project's to read, so these get their defaults.
@@ -21,17 +21,8 @@ class Build:
 
 def read_devcontainer(path: Path, content: bytes) -> tuple[str | Build, list[str]]:
     """An image's name or how to build it, and the keys that would have added tools to it."""
-    import pyjson5
-
-    try:
-        table = pyjson5.decode(content.decode("utf-8-sig"), maxdepth=-1)
-    except (RecursionError, pyjson5.Json5NestingTooDeep):
-        raise too_deep(path) from None
-    except (ValueError, pyjson5.Json5Exception) as error:
-        reason = getattr(error, "message", error)
-        raise UsageError(f"{path} is not JSON in UTF-8: {reason}", "correct the file") from error
-    check_depth(table, path)
-    if not isinstance(table, dict) or not isinstance(build := table.get("build", {}), dict):
+    table = parse(content, path, "correct the file")
+    if not isinstance(build := table.get("build", {}), dict):
         raise UsageError(f"{path} does not describe a dev container", "correct the file")
     unused = [key for key in ("features", "onCreateCommand", "postCreateCommand") if table.get(key)]
     dockerfile = build.get("dockerfile", table.get("dockerFile"))

@@ -100,6 +100,8 @@ def _document(host: Host) -> dict[str, Any]:
     content = read_settings_file(path) or b""
     try:
         document = json.loads(content) if content.strip() else {}
+        # Half of a surrogate pair passes for JSON, but cannot be shown or written back.
+        json.dumps(document, ensure_ascii=False).encode()
     except RecursionError:
         raise too_deep(path) from None
     except ValueError as error:

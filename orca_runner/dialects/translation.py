@@ -24,6 +24,7 @@ from orca_runner.dialects.toolbox import Toolbox, digest, free_id
 from orca_runner.dialects.turns import calls_in, mark_of, question_of, turns_of
 from orca_runner.dialects.wire import Wire, as_dict, parse_json
 from orca_runner.dialects.writer import MARK
+from orca_runner.nesting import MAX_LEVELS
 
 __all__ = ["Loss", "Outbound", "ReplyTranslator", "Target", "Translator", "Untranslatable"]
 
@@ -83,7 +84,8 @@ class Translator:
         agent, losses = _dialect(dialect), Losses()
         wire = parse_json(agent.with_path(path, body))
         if not isinstance(wire, dict):
-            raise Untranslatable("the request is no JSON object", "check what the agent sends to its model")
+            what = f"the request is no JSON object of at most {MAX_LEVELS} levels"
+            raise Untranslatable(what, "check what the agent sends to its model")
         try:
             self._bridge(agent).complete(wire, losses)
             for instruction in self._inherited:

@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 
 from orca_runner.dialects.conversation import Block, Fields, Image, Opaque, Text
+from orca_runner.nesting import MAX_LEVELS, is_deeper
 
-# What decoding raises for bytes that are not JSON, not UTF-8, or nested without end.
+# What decoding raises for bytes that are not JSON, not UTF-8, or nested too deeply.
 NOT_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 Wire = dict[str, Any]
@@ -17,10 +18,18 @@ _SNAKE = re.compile(r"_([a-z])")
 _DATA_URL = re.compile(r"data:([^;,]+);base64,")
 
 
+def decode_json(data: bytes | str) -> Any:
+    """Alone of these, it raises: one of `NOT_JSON`."""
+    # Not orjson: it rounds integers past 64 bits, so two different values would come out equal.
+    value = msgspec.json.decode(data)
+    if len(data) > 2 * MAX_LEVELS and is_deeper(value, MAX_LEVELS):
+        raise RecursionError
+    return value
+
+
 def parse_json(data: bytes | str, otherwise: Any = None) -> Any:
     try:
-        # Not orjson: it rounds integers past 64 bits, so two different values would come out equal.
-        return msgspec.json.decode(data)
+        return decode_json(data)
     except NOT_JSON:
         return otherwise
 

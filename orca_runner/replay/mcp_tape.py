@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from orca_runner.nesting import MAX_LEVELS
 from orca_runner.trace import jsontext
 
 Kind = Literal["request", "response", "notification", "closed"]
@@ -53,7 +54,7 @@ CLOSED = Message(b"", "closed", None, None, {}, failed=True)
 def parse(line: bytes) -> Message | None:
     """None for anything but one JSON-RPC message."""
     try:
-        data = jsontext.loads(line)
+        data = jsontext.loads(line, MAX_LEVELS)
     except ValueError:
         return None
     if not isinstance(data, dict) or not isinstance(id := data.get("id"), str | int | None):

@@ -15,7 +15,7 @@ import msgspec
 
 from orca_runner.dialects.conversation import Message, Request, Role, Text, ToolResult
 from orca_runner.dialects.dialect import Dialect
-from orca_runner.dialects.wire import NOT_JSON
+from orca_runner.dialects.wire import NOT_JSON, decode_json
 from orca_runner.trace.overlap import common_after
 
 # Conversations that can take turns, as sub-agents do, and still be decoded only where they grow.
@@ -155,7 +155,7 @@ def _unparsed(dialect: Dialect, body: bytes) -> Outline:
 
 
 def _decode(dialect: Dialect, name: str, raw: bytes) -> Request:
-    return dialect.decode_request({name: msgspec.json.decode(raw)})
+    return dialect.decode_request({name: decode_json(raw)})
 
 
 def _digest(data: bytes) -> bytes:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from orca_runner.agents.adapter import Adapter
 from orca_runner.agents.claude_sessions import sessions_folder, wanted_session
-from orca_runner.agents.context import read_settings_file
+from orca_runner.agents.documents import read_settings_file
 from orca_runner.agents.registry import find_adapter
 from orca_runner.errors import UsageError
 from orca_runner.runs.caller import Caller

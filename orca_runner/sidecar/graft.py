@@ -7,9 +7,10 @@ fork to fork, and the model would not be the one thing that does.
 from collections.abc import Iterator
 from typing import Any
 
-import orjson
+import msgspec
 
 from orca_runner.dialects.dialect import Dialect
+from orca_runner.dialects.wire import as_dict, parse_json
 
 # An entry of the history by its position, or another field by its name.
 _Part = int | str
@@ -22,10 +23,10 @@ class Graft:
     def __init__(self, dialect: Dialect, live: bytes, recorded: bytes) -> None:
         self._history = dialect.history_field
         self._live, self._recorded = live, recorded
-        theirs = dict(self._parts(orjson.loads(recorded)))
+        theirs = dict(self._parts(as_dict(parse_json(recorded))))
         self._swaps = {
             part: swaps
-            for part, value in self._parts(orjson.loads(live))
+            for part, value in self._parts(as_dict(parse_json(live)))
             if (swaps := dict(_differing(value, theirs.get(part))))
         }
 
@@ -33,14 +34,13 @@ class Graft:
         """`body`, with the recorded text wherever it still has the prefix's."""
         if body == self._live:
             return self._recorded
-        if not self._swaps:
+        if not self._swaps or not (wire := as_dict(parse_json(body))):
             return body
-        wire = orjson.loads(body)
         for part, value in list(self._parts(wire)):
             if part in self._swaps:
-                holder = wire[self._history] if isinstance(part, int) else wire
+                holder: Any = wire[self._history] if isinstance(part, int) else wire
                 holder[part] = _swapped(value, self._swaps[part])
-        return orjson.dumps(wire)
+        return msgspec.json.encode(wire)
 
     def _parts(self, wire: dict[str, Any]) -> Iterator[tuple[_Part, Any]]:
         for name, value in wire.items():

@@ -17,11 +17,13 @@ class Resolver(asyncio.DatagramProtocol):
         self._transport = cast(asyncio.DatagramTransport, transport)
 
     def datagram_received(self, data: bytes, addr: Any) -> None:
-        from dnslib import QTYPE, RCODE, RR, A, DNSError, DNSRecord
+        from dnslib import QTYPE, RCODE, RR, A, DNSError, DNSLabelError, DNSRecord
 
         try:
             query = DNSRecord.parse(data)
-        except DNSError:
+            # It reads labels that are longer than it will write.
+            query.reply().pack()
+        except (DNSError, DNSLabelError):
             return
         reply = query.reply()
         host = host_of(str(query.q.qname))

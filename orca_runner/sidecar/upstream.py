@@ -156,7 +156,9 @@ class Upstream:
             if is_kept(name)
         }
         facts = {"upstream": origin.name} if call.origin else {}
-        return Answer(response.status, headers, self._body(response), done=response.close, facts=facts)
+        return Answer(
+            response.status, headers, self._body(origin, response, facts), done=response.close, facts=facts
+        )
 
     async def _send(self, origin: _Origin, call: Call, refused: str | None = None) -> aiohttp.ClientResponse:
         """A call that a login signs is sent once more if its token turns out to have ended."""
@@ -211,12 +213,20 @@ class Upstream:
         headers = tuple(header for header in call.headers if header[0].lower() != "content-encoding")
         return replace(call, headers=headers, sent=body, body=body)
 
-    async def _body(self, response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    async def _body(
+        self, origin: _Origin, response: aiohttp.ClientResponse, facts: dict[str, str]
+    ) -> AsyncIterator[bytes]:
         stream = MaskedStream(self._masks)
         size = 0
         try:
             async for chunk in pieces(response):
                 if (size := size + len(chunk)) > REPLY_LIMIT:
+                    facts["error"] = (
+                        f"the reply is over the limit of {REPLY_LIMIT >> 20} MiB, and was cut off"
+                    )
+                    self._tell(
+                        "warn", "upstream.too_large", origin, facts["error"], "ask for less in one call"
+                    )
                     raise HungUp
                 yield stream.feed(chunk)
         except HungUp:

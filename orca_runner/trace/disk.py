@@ -44,6 +44,8 @@ def read_json(path: Path) -> Any:
         return None
     try:
         return jsontext.loads(data)
+    except jsontext.OverLimit as error:
+        raise TraceError(f"{path} is past a limit: {error}", RECOPY) from error
     except ValueError as error:
         raise TraceError(f"{path} is not JSON: {error}", RECOPY) from error
 

@@ -41,6 +41,8 @@ def parse_event(line: bytes) -> Event:
     """Raises ValueError, with the reason, for a line that is not a valid event."""
     try:
         raw = jsontext.loads(line)
+    except jsontext.OverLimit:
+        raise
     except ValueError:
         raise ValueError("it is torn or not JSON") from None
     if not isinstance(raw, dict):

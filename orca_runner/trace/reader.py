@@ -89,6 +89,9 @@ class Trace:
         with self._open_log() as log:
             while line := log.readline(MAX_READ_BYTES):
                 number, start, end = number + 1, end, end + len(line)
+                if len(line) == MAX_READ_BYTES and not line.endswith(b"\n"):
+                    limit = f"{MAX_READ_BYTES >> 20} MiB"
+                    raise TraceError(f"{EVENTS} line {number} is over the limit of {limit}", RECOPY)
                 if line.isspace():
                     continue
                 try:

@@ -16,7 +16,7 @@ from orca_runner.errors import UsageError
     ids=["comment", "string", "list"],
 )
 def test_a_devcontainer_that_never_closes_what_it_opens_is_refused(start, unit):
-    with pytest.raises(UsageError, match=r"is not JSON|nested more than 100"):
+    with pytest.raises(UsageError, match=r"is not valid JSON|nested more than 100"):
         read_devcontainer(Path("devcontainer.json"), (start + unit * 300_000).encode())
 
 

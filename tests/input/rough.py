@@ -24,11 +24,13 @@ def without_orca(user, project, cases):
         return saw(user.run([*AGENT, *cases], project, provider_env(upstream)))
 
 
-def with_orca(user, project, cases, *, timeout=120, **upstream_options):
+def with_orca(user, project, cases, *, timeout=120, run=None, **upstream_options):
     """The result of a recording, and its upstream."""
     with RoughUpstream(**upstream_options) as upstream:
         command = ("record", "--json", "--", *AGENT, *cases)
-        return user.orca(*command, cwd=project, env=provider_env(upstream), timeout=timeout), upstream
+        return (run or user.orca)(
+            *command, cwd=project, env=provider_env(upstream), timeout=timeout
+        ), upstream
 
 
 def replayed(user, project, run="last"):

@@ -50,7 +50,7 @@ class Line:
 
     def reply(self, method="POST", until=None):
         """Its status (0 for none), its decoded body, and whether it came to a proper end."""
-        status, body, whole = 0, b"", False
+        status, body, whole = 0, bytearray(), False
         with suppress(OSError, ValueError, http.client.HTTPException, zlib.error):
             response = self._final_head(method)
             status = response.status
@@ -61,7 +61,8 @@ class Line:
                     break
             else:
                 whole = not response.length
-        return {"status": status, "body": body.decode("latin-1"), "whole": whole}
+        shown = body.decode("latin-1") if len(body) < 1 << 14 else f"{len(body)} bytes, {zlib.crc32(body)}"
+        return {"status": status, "body": shown, "whole": whole}
 
     def _final_head(self, method):
         # http.client would close the file after one reply.
@@ -191,10 +192,41 @@ HABITS = {
 }
 
 
+def nests(name):
+    """`nests N`: its history has a tool call that makes the request N levels deep."""
+    depth = int(name.split()[-1]) - 6
+    call = {"type": "tool_use", "id": "a", "name": "t", "input": {"a": "NEST"}}
+    result = {"type": "tool_result", "tool_use_id": "a", "content": "done"}
+    body = json.loads(question(name))
+    body["messages"] += [{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
+    return [Line(request(json.dumps(body).replace('"NEST"', "[" * depth + "]" * depth).encode())).reply()]
+
+
+def weighs(name):
+    """`weighs HOW N`: a request of N bytes, most of them one text."""
+    _, how, size = name.split()
+    start, end = question(name)[:-1] + b', "system": "', b'"}'
+    words = int(size) - len(start + end)
+    pieces = [start, *[b"a b c d " * (1 << 17)] * (words >> 20), b"a" * (words % (1 << 20)), end]
+    if how == "gzipped":
+        packed = {piece: gzip.compress(piece) for piece in set(pieces)}
+        return [Line(request(b"".join(map(packed.get, pieces)), GZIP)).reply()]
+    line = Line(head(CHUNKED if how == "chunked" else f"Content-Length: {size}"))
+    with suppress(OSError):
+        for piece in filter(None, pieces):
+            line.socket.sendall(b"%x\r\n%b\r\n" % (len(piece), piece) if how == "chunked" else piece)
+        line.socket.sendall(b"0\r\n\r\n" if how == "chunked" else b"")
+    return [line.reply()]
+
+
+def act(name):
+    return (HABITS.get(name) or {"nests": nests, "weighs": weighs}.get(name.split()[0], ordinary))(name)
+
+
 def main():
     names = [name for name in sys.argv[1:] if name != "--at-once"]
     with ThreadPoolExecutor(len(names) if "--at-once" in sys.argv else 1) as pool:
-        seen = pool.map(lambda name: HABITS.get(name, ordinary)(name), names)
+        seen = pool.map(act, names)
         print("saw", json.dumps(dict(zip(names, seen, strict=True))))
 
 

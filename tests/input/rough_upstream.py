@@ -16,7 +16,7 @@ PATIENCE_S = 60
 LONG_S = 630
 
 
-def _event(kind, **fields):
+def event(kind, **fields):
     return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields}, ensure_ascii=False)}\n\n".encode()
 
 
@@ -27,13 +27,13 @@ def _chat_event(delta, finish=None):
 
 # Each stream as its beginning, one event in the middle, and its end.
 MESSAGES = (
-    _event("message_start", message={"model": "m", "content": [], "usage": {"input_tokens": 3}})
-    + _event("content_block_start", index=0, content_block={"type": "text", "text": ""})
-    + _event("content_block_delta", index=0, delta={"type": "text_delta", "text": "Begun."}),
-    _event("content_block_delta", index=0, delta={"type": "text_delta", "text": " Café."}),
-    _event("content_block_stop", index=0)
-    + _event("message_delta", delta={"stop_reason": "end_turn"}, usage={"output_tokens": 2})
-    + _event("message_stop"),
+    event("message_start", message={"model": "m", "content": [], "usage": {"input_tokens": 3}})
+    + event("content_block_start", index=0, content_block={"type": "text", "text": ""})
+    + event("content_block_delta", index=0, delta={"type": "text_delta", "text": "Begun."}),
+    event("content_block_delta", index=0, delta={"type": "text_delta", "text": " Café."}),
+    event("content_block_stop", index=0)
+    + event("message_delta", delta={"stop_reason": "end_turn"}, usage={"output_tokens": 2})
+    + event("message_stop"),
 )
 CHAT = (
     _chat_event({"role": "assistant", "content": "Begun."}),

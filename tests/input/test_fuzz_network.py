@@ -131,6 +131,10 @@ def test_a_dns_question_gets_its_own_answer_and_a_spoiled_one_at_most_one(name, 
     assert all(host == host_of(host) for host in asked)
 
 
+def test_a_dns_question_with_too_long_a_label_is_dropped():
+    assert resolved(b"\0\7\1\0\0\1" + bytes(6) + b"\x41" + b"a" * 65 + b"\0\0\1\0\1") == ([], [])
+
+
 def frame(kind, number, data=b""):
     return struct.pack("!BII", kind, number, len(data)) + data
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import tomli_w
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from orca_runner.agents import documents
@@ -72,6 +72,7 @@ def test_a_spoiled_orca_toml_is_read_or_named(tmp_path, content):
 
 
 @given(spoiled(USER))
+@example(b'{"models": ["\\ud800"]}')
 def test_a_spoiled_user_config_is_read_and_kept_or_named(tmp_path, content):
     host = Host({"HOME": str(tmp_path), "ORCA_GATEWAY_URL": "https://gateway.example"})
     host.config_dir.mkdir(parents=True, exist_ok=True)
@@ -87,6 +88,7 @@ def test_a_spoiled_user_config_is_read_and_kept_or_named(tmp_path, content):
 
 
 @given(spoiled(DEVCONTAINER))
+@example(b'{"build": {"dockerfile": "\\u0000"}}')
 def test_a_spoiled_devcontainer_gives_paths_that_can_be_looked_at_or_is_named(tmp_path, content):
     try:
         build, _ = read_devcontainer(tmp_path / "devcontainer.json", content)

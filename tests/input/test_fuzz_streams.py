@@ -160,7 +160,11 @@ def test_whatever_passes_for_an_mcp_call_is_answered_under_its_live_id(talk, liv
     tape.add_cue("server", 1, messages[0])
     for message in told:
         tape.add_reply(1, message)
-    live = {**talk[0], "id": live_id, "params": {**messages[0].params, "_meta": {"progressToken": token}}}
+    live = {
+        **json.loads(messages[0].line),
+        "id": live_id,
+        "params": {**messages[0].params, "_meta": {"progressToken": token}},
+    }
     found = tape.find("server", mcp_tape.parse(json.dumps(live).encode()))
     assert (found.divergence, [reply.kind for reply in found.replies]) == (None, [one.kind for one in told])
     assert all(json.loads(one.line)["id"] == live_id for one in found.replies if one.kind == "response")
