@@ -1,5 +1,6 @@
 """Which tool calls are still unanswered, and whether one of them may be at work. No I/O."""
 
+import re
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ PATIENCE = 3
 _ERRAND_ENTRIES = 3
 # An argument that is shorter than this, or a single word, is no sub-agent's task.
 _SHORTEST_TASK = 12
+_NEVER_ESCAPED = re.compile(r"[A-Za-z0-9 _.,:-]+")
 
 
 class _Outline(msgspec.Struct):
@@ -52,10 +54,16 @@ class Asked:
         self.tools = len(outline.tools or ())
         # A reply that must call one given tool is how structured output is asked for.
         self.names_its_tool = not as_dict(outline.tool_choice).keys().isdisjoint({"name", "function"})
-        last = (
-            history if isinstance(history, str) else [parse_json(bytes(entry)) for entry in history[-_TAIL:]]
-        )
-        self.tail = dialect.decode_request({dialect.history_field: last})
+        self._history = history
+        self.tail = dialect.decode_request({dialect.history_field: self._entries(slice(-_TAIL, None))})
+
+    def _entries(self, some: slice) -> object:
+        history = self._history
+        return history if isinstance(history, str) else [parse_json(bytes(entry)) for entry in history[some]]
+
+    def may_hold(self, text: str) -> bool:
+        """False if no string of the request does, which takes no decoding."""
+        return max(_NEVER_ESCAPED.findall(text), key=len, default="").encode() in self._body
 
     @cached_property
     def whole(self) -> Request:
@@ -65,7 +73,14 @@ class Asked:
     def _opening(self) -> list[str]:
         """The text up to the first question, which tells one conversation from another."""
         texts: list[str] = []
-        for message in filter(None, (self.whole.system, *self.whole.messages)):
+        dialect, raws = self._dialect, msgspec.json.decode(self._body, type=dict[str, msgspec.Raw])
+        fields = {
+            name: parse_json(bytes(raws[name])) for name in raws.keys() - {dialect.history_field, "tools"}
+        }
+        head = dialect.decode_request(fields | {dialect.history_field: self._entries(slice(_TAIL))})
+        if all(message.role != "user" for message in head.messages):
+            head = self.whole
+        for message in filter(None, (head.system, *head.messages)):
             texts += (block.text for block in message.blocks if isinstance(block, Text))
             if message.role == "user":
                 break
@@ -85,7 +100,7 @@ class Asked:
         return self._opening == earlier._opening
 
     def was_set(self, task: str) -> bool:
-        return any(task in text for text in self._user_texts())
+        return self.may_hold(task) and any(task in text for text in self._user_texts())
 
     def wants_a_summary(self) -> bool:
         """Of a history that it holds as one text, so that no result in it can be told by its id."""
@@ -141,6 +156,8 @@ class ToolLedger:
     def read(self, asked: Asked) -> Reading:
         results = self._new_results(asked.tail)
         answered_all = all(call.asked is None or id in results for id, call in self._open.items())
+        # While sub-agents work side by side, the open calls are mostly those of the others.
+        answered_all = answered_all or not any(asked.may_hold(id) for id in self._open if id not in results)
         sees_enough = asked.entries <= _TAIL or any(m.role == "assistant" for m in asked.tail.messages)
         if not (answered_all and sees_enough):
             results = self._new_results(asked.whole)

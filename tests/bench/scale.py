@@ -81,7 +81,7 @@ def images(meter, size):
 
 def streams(meter, size):
     meter.run("The agent without orca", *AGENT, "streams", size)
-    run = record(meter, "streams", size, exchanges=10 * size)
+    run = record(meter, "streams", size, exchanges=30 * size)
     replay(meter, run)
     meter.orca("export", run)
     with meter.serving("attach", "--port", "18081") as attached:

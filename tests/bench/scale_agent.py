@@ -3,7 +3,7 @@
     python scale_agent.py origin            serves until stopped; prints its URL first
     python scale_agent.py turns N           edits a file a turn, and runs a shell at every tenth
     python scale_agent.py images MB         twenty turns over that many megabytes of screenshots
-    python scale_agent.py streams N         N conversations at once, whose replies take 0.2 s
+    python scale_agent.py streams N         N conversations of thirty turns at once, whose replies take 0.2 s
     python scale_agent.py files N           one tool call writes that many files
     python scale_agent.py write N           that tool
 
@@ -26,12 +26,12 @@ from urllib.parse import urlsplit
 
 from long_session import source
 
-TURNS = {"images": 20, "streams": 10, "files": 3}
+TURNS = {"images": 20, "streams": 30, "files": 3}
 TOOLS = [{"name": name, "input_schema": {"type": "object"}} for name in ("sh", "write", "screenshot")]
 SCREENSHOTS = 10
 
 
-def tool_for(kind, size, turn):
+def tool_for(kind, size, number, turn):
     if kind == "images" and turn <= SCREENSHOTS:
         return "screenshot", {"seed": turn, "bytes": size * 750_000 // SCREENSHOTS}
     if kind == "files" and turn == 1:
@@ -39,7 +39,7 @@ def tool_for(kind, size, turn):
     if kind == "turns" and turn % 10 == 0:
         return "sh", {"command": f"wc -l src/module_{(turn - 1) % 97}.py"}
     if kind == "streams":
-        return "screenshot", {"seed": turn, "bytes": 3000}
+        return "screenshot", {"seed": f"{number} {turn}", "bytes": 3000}
     return "write", {"path": f"src/module_{turn % 97}.py", "text": source(turn, 500)}
 
 
@@ -55,7 +55,7 @@ def reply_events(body):
         yield {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": f"{word} "}}
     yield {"type": "content_block_stop", "index": 0}
     if going_on := turn < TURNS.get(kind, size):
-        name, given = tool_for(kind, size, turn)
+        name, given = tool_for(kind, size, int(number), turn)
         block = {"type": "tool_use", "id": f"toolu_{int(number):03}_{turn:05}", "name": name, "input": {}}
         delta = {"type": "input_json_delta", "partial_json": json.dumps(given)}
         yield {"type": "content_block_start", "index": 1, "content_block": block}
