@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -35,6 +36,7 @@ from orca_runner.trace.store import Store
 from orca_runner.trace.vault import user_key
 from orca_runner.workspace.capture import capture
 from orca_runner.workspace.carrying import carry
+from orca_runner.workspace.copies import surveying
 from orca_runner.workspace.pending import pending_dir, waiting
 from orca_runner.workspace.root import check_root
 from orca_runner.workspace.shadow import Shadow
@@ -132,7 +134,11 @@ def record(caller: Caller, agent: str, args: Sequence[str], options: RecordOptio
         reporter.log("info", "apply.waiting", runs=len(earlier), newest=earlier[0], hint=hint)
 
     run_dir = Store(root).new_run()
-    with live_run(host, reporter, runtime, run_dir) as live:
+    with (
+        live_run(host, reporter, runtime, run_dir) as live,
+        # A setup command may need the copy first.
+        nullcontext() if install else surveying(root, host, hold=live.scratch),
+    ):
         history = next(n for n in (options.history, project.history, DEFAULT_HISTORY) if n is not None)
         start = capture(
             root,
