@@ -19,7 +19,9 @@ from orca_runner.dialects.wire import NOT_JSON, decode_json
 from orca_runner.trace.overlap import common_after
 
 # Conversations that can take turns, as sub-agents do, and still be decoded only where they grow.
-_CONVERSATIONS = 4
+_CONVERSATIONS = 80
+# Past this, all but the latest few are forgotten.
+_KEPT_BYTES, _FEW = 32 << 20, 4
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ENTRIES = msgspec.json.Decoder(list[msgspec.Raw])
 
@@ -89,6 +91,8 @@ class Outliner:
         if base and position is not None and 2 * shared > len(base.steps):
             del self._recent[position]
         self._recent.append(outline)
+        while len(self._recent) > _FEW and sum(len(one.body) for one in self._recent) > _KEPT_BYTES:
+            self._recent.popleft()
         return outline
 
 
