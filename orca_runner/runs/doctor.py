@@ -40,7 +40,7 @@ print(json.dumps({
 
 
 @dataclass(frozen=True)
-class Check:
+class Checkup:
     name: str
     status: Literal["ok", "warn", "fail"]
     detail: str
@@ -49,7 +49,7 @@ class Check:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    checks: list[Check]
+    checks: list[Checkup]
     ok: bool
 
 
@@ -63,7 +63,7 @@ def diagnose(caller: Caller) -> Diagnosis:
     return Diagnosis(checks, all(check.status != "fail" for check in checks))
 
 
-def _runtime(caller: Caller, name: str) -> Check:
+def _runtime(caller: Caller, name: str) -> Checkup:
     label = f"trying {name}"
     caller.reporter.progress(label, 0, 1)
     try:
@@ -71,11 +71,11 @@ def _runtime(caller: Caller, name: str) -> Check:
         if isinstance(runtime, FarRuntime):
             runtime.prepare(None, caller.reporter)
             image = runtime.sidecar_image
-        return Check(name, "ok", f"{_probe(caller.host, name, image)}; {runtime.limits()}")
+        return Checkup(name, "ok", f"{_probe(caller.host, name, image)}; {runtime.limits()}")
     except OrcaError as error:
-        return Check(name, "fail", error.message, error.hint)
+        return Checkup(name, "fail", error.message, error.hint)
     except OSError as error:
-        return Check(name, "fail", str(error), "check the permissions there and the free disk space")
+        return Checkup(name, "fail", str(error), "check the permissions there and the free disk space")
     finally:
         caller.reporter.progress(label, 1, 1)
 
@@ -113,40 +113,40 @@ def _probe(host: Host, runtime: str, image: str | None) -> str:
     )
 
 
-def _project(caller: Caller) -> Check:
+def _project(caller: Caller) -> Checkup:
     try:
         check_root(caller.root, caller.host.home)
     except OrcaError as error:
-        return Check("project", "warn", error.message, error.hint)
+        return Checkup("project", "warn", error.message, error.hint)
     try:
         load_project(caller.root)
     except OrcaError as error:
-        return Check("project", "fail", error.message, error.hint)
+        return Checkup("project", "fail", error.message, error.hint)
     store = caller.root / ".orca"
     if not os.access(store if store.exists() else caller.root, os.W_OK):
-        return Check(
+        return Checkup(
             "project", "fail", f"runs cannot be written to {store}", "change its owner, or work in a copy"
         )
-    return Check("project", "ok", f"runs go to {store}")
+    return Checkup("project", "ok", f"runs go to {store}")
 
 
-def _disk(host: Host) -> Check:
+def _disk(host: Host) -> Checkup:
     folder = next(path for path in host.cache_dir.parents if os.path.exists(path))
     free = shutil.disk_usage(folder).free
     detail = f"{free / (1 << 30):.1f} GiB free for working copies in {host.cache_dir}"
     if free < _LOW_DISK_BYTES:
-        return Check("disk", "warn", detail, "make room, or point XDG_CACHE_HOME at another disk")
-    return Check("disk", "ok", detail)
+        return Checkup("disk", "warn", detail, "make room, or point XDG_CACHE_HOME at another disk")
+    return Checkup("disk", "ok", detail)
 
 
-def _programs(host: Host) -> Iterator[Check]:
+def _programs(host: Host) -> Iterator[Checkup]:
     search_path = host.env.get("PATH", os.defpath)
     if git := shutil.which("git", path=search_path):
-        yield Check("git", "ok", git)
+        yield Checkup("git", "ok", git)
     else:
-        yield Check("git", "warn", "not on PATH", "install it to record in a git repository")
+        yield Checkup("git", "warn", "not on PATH", "install it to record in a git repository")
     for adapter in installed():
         if adapter.program and (found := shutil.which(adapter.program, path=search_path)):
-            yield Check(adapter.id, "ok", f"{found} {harness_version(adapter, Path(found)) or ''}".strip())
+            yield Checkup(adapter.id, "ok", f"{found} {harness_version(adapter, Path(found)) or ''}".strip())
         elif adapter.id == "claude-code":
-            yield Check(adapter.id, "warn", "not on PATH", f"npm install --global {adapter.package}")
+            yield Checkup(adapter.id, "warn", "not on PATH", f"npm install --global {adapter.package}")

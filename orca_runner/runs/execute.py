@@ -14,12 +14,12 @@ from orca_runner.files import private_dir
 from orca_runner.plain import from_plain, to_plain
 from orca_runner.runs.box import build_box
 from orca_runner.runs.caller import Caller
+from orca_runner.runs.certificates import Certificates
 from orca_runner.runs.link import Link, linked
 from orca_runner.runs.live import LiveRun
 from orca_runner.runs.network import report_refusals
 from orca_runner.runs.plan import Plan
 from orca_runner.runs.taps import is_harness, tapped
-from orca_runner.runs.trust import Trust
 from orca_runner.runs.watch import Exit, Watch
 from orca_runner.runtimes.base import Agent, Box, Origin, Site, agent_ids
 from orca_runner.runtimes.console import MAX_KEPT_INPUT_BYTES
@@ -100,14 +100,14 @@ class Stage:
         """Run the agent, and have the run sealed. Unless it is the `last`, one check may follow."""
         plan, site, taps_dir = self._plan, self._site, self._live.scratch / "taps"
         box = tapped(self._take_box(), plan, self._live.runtime, taps_dir)
-        trust = Trust(plan.network, box, self._live.scratch / "tls")
-        box, finish_trust = trust.box, cache(trust.finish)
+        certificates = Certificates(plan.network, box, self._live.scratch / "tls")
+        box, finish_certificates = certificates.box, cache(certificates.finish)
         if isinstance(runtime := self._live.runtime, Foreseeing):
             self._box = None if last else self._new_box()
-            finish_trust()
+            finish_certificates()
             self._announce(runtime, box)
         with linked(
-            self._live.runtime, site, uplink=not plan.is_replay, box=box, meanwhile=finish_trust
+            self._live.runtime, site, uplink=not plan.is_replay, box=box, meanwhile=finish_certificates
         ) as link:
             box, outside = self._placed(self._caller, box, link)
             job = Job(
@@ -117,7 +117,7 @@ class Stage:
                 plan.vault_key,
                 secrets=plan.secrets,
                 routes=plan.routes,
-                egress=finish_trust(),
+                egress=finish_certificates(),
                 outside=outside,
                 tape=plan.source if plan.tape else None,
                 fork=plan.fork,

@@ -5,7 +5,6 @@ import re
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING
 
 from orca_runner.errors import UsageError
@@ -56,12 +55,7 @@ def recorded_image_id(caller: Caller, runtime: Runtime, image: str, recorded: st
             f"the image that the recording built from {image} is not here",
             f"pass --image {shlex.quote(os.path.relpath(caller.root / image, caller.cwd))} to build it",
         )
-    try:
-        found = runtime.image_id(image)
-    except UsageError as error:
-        if own := re.fullmatch(r"orca-(\w+):latest", image):
-            error.hint = f"run `orca image build {own[1]}`"
-        raise
+    found = runtime.image_id(image)
     # A cluster knows images only by name.
     if recorded and found != image:
         caller.reporter.log(
@@ -95,7 +89,6 @@ def list_images(caller: Caller) -> "list[Image]":
 
 
 def build_images(caller: Caller, names: Sequence[str], options: "BuildOptions", trust: bool) -> "list[Image]":
-    from orca_runner.config.consent import require_consent
     from orca_runner.config.project import load_project
     from orca_runner.runs.project_image import project_image
     from orca_runner.runtimes.images import Images, check_name
@@ -109,8 +102,9 @@ def build_images(caller: Caller, names: Sequence[str], options: "BuildOptions", 
         if name != "project":
             tags.append(images.build(name))
         elif (described := load_project(caller.root).image) and is_file(described):
-            consent = partial(require_consent, caller.host, caller.reporter, granted=trust)
-            tags.append(project_image(caller, engine, caller.root / described, consent, options))
+            tags.append(
+                project_image(caller, engine, caller.root / described, caller.consent(trust), options)
+            )
         else:
             raise UsageError("orca.toml names no Dockerfile", 'add one, as in image = "Dockerfile"')
     return [image for image in images.listed() if image.tag in tags]

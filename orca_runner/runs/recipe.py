@@ -14,6 +14,7 @@ from orca_runner.agents.route import Provider
 from orca_runner.errors import TraceError, UsageError
 from orca_runner.plain import from_plain, to_plain
 from orca_runner.sidecar.egress import Egress
+from orca_runner.trace.format import UPGRADE
 from orca_runner.workspace.paths import split
 from orca_runner.workspace.start import Start
 
@@ -130,7 +131,7 @@ def read_recipe(trace: "Trace", document: object, key: bytes) -> tuple[Recipe, b
             f"{run_id} has no {RECIPE_FILE}, so its sandbox cannot be built", f"use `orca show`, or {again}"
         )
     if document.get("version") != _VERSION:
-        raise TraceError(f"{run_id} was recorded by a newer orca", "upgrade orca-runner")
+        raise TraceError(f"{run_id} was recorded by a newer orca", UPGRADE)
     try:
         recipe = from_plain(document, Recipe)
     except (ValidationError, TypeError) as error:

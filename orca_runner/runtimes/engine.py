@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import socket
 import sys
 from collections.abc import Iterable, Iterator
@@ -77,7 +78,11 @@ class Engine:
         except SandboxError as error:
             raise UsageError(error.message, "check the image's name") from error
         if not found:
-            raise UsageError(f"cannot find the image {image}", "pull or build it first; orca pulls no image")
+            own = re.fullmatch(r"orca-((base|claude|codex|opencode|gemini)(-ci)?)(:latest)?", image)
+            hint = (
+                f"run `orca image build {own[1]}`" if own else "pull or build it first; orca pulls no image"
+            )
+            raise UsageError(f"cannot find the image {image}", hint)
         return found
 
 

@@ -228,6 +228,10 @@ def test_an_image_brings_its_own_tools(user, busybox_image):
     report = succeeded(user.orca("replay", "--strict", "--json", cwd=project)).json
     assert report["treesMatched"] == report["treesTotal"] == 1
 
+    assert (
+        "run `orca image build codex`"
+        in user.orca("record", "--image", "orca-codex", "codex", cwd=project).stderr
+    )
     missing = user.orca("record", "--image", busybox_image, "claude", cwd=project)
     assert (missing.returncode, "claude is not in the image" in missing.stderr) == (1, True), missing
     assert len(user.orca("list", "--json", cwd=project).json) == 2

@@ -25,7 +25,7 @@ _SYSTEM_STORES = {
 }
 
 
-class Trust:
+class Certificates:
     """Two steps, so that the sandbox can be built during the slow one. Idle if nothing is decrypted."""
 
     def __init__(self, plan: EgressPlan, box: Box, folder: Path) -> None:
