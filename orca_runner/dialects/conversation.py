@@ -116,6 +116,13 @@ class Usage:
     output: int | None = None
     cache_read: int | None = None
     cache_write: int | None = None
+    # The one overlap: those of `cache_write` that are kept for an hour, which costs more.
+    cache_write_1h: int | None = None
+
+    @property
+    def attrs(self) -> dict[str, int | None]:
+        """As an event names them."""
+        return {f"{name}_tokens": getattr(self, name) for name in self.__match_args__}
 
 
 @dataclass(frozen=True, slots=True)

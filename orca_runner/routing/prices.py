@@ -12,7 +12,7 @@ from orca_runner.routing.vendors import split_name
 if TYPE_CHECKING:
     from genai_prices.types import TieredPrices
 
-_RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
+_RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok")
 
 
 def price_of(name: str, host: Host) -> Price | None:
@@ -38,8 +38,8 @@ def _listed(model: str, provider: str | None) -> Price | None:
     rates = [getattr(prices, name, None) for name in _RATES]
 
     def above(tokens: int, tiers: tuple[tuple[int, Price], ...] = ()) -> Price:
-        fresh, output, read, written = (_rate(rate, tokens) for rate in rates)
-        return Price(fresh or 0, output or 0, read, written, tiers)
+        fresh, output, read, written, for_an_hour = (_rate(rate, tokens) for rate in rates)
+        return Price(fresh or 0, output or 0, read, written, for_an_hour, tiers)
 
     if rates[0] is None:
         return None

@@ -120,13 +120,7 @@ class LiveModel:
         assert self._destination
         cost = self._destination.price.cost(usage) if self._destination.price else None
         self.cost += (cost or 0) - (facts.get("cost") or 0)
-        facts |= {
-            "input_tokens": usage.input,
-            "output_tokens": usage.output,
-            "cache_read_tokens": usage.cache_read,
-            "cache_write_tokens": usage.cache_write,
-            "cost": cost,
-        }
+        facts |= {**usage.attrs, "cost": cost}
 
     def _decide(self, recorded: Dialect, losses: "tuple[Loss, ...] | list[Loss]") -> None:
         """One event for the first request, and another whenever something new is lost."""

@@ -143,10 +143,7 @@ class Recorder:
             {
                 "model": reply.model or asked.model,
                 "stop_reason": "error" if status >= 400 else reply.stop_reason,
-                "input_tokens": reply.usage.input,
-                "output_tokens": reply.usage.output,
-                "cache_read_tokens": reply.usage.cache_read,
-                "cache_write_tokens": reply.usage.cache_write,
+                **reply.usage.attrs,
                 "upstream": str(root.origin())
                 if (root := self._roots.get(route_key(call.provider, call.target)))
                 else None,

@@ -46,7 +46,8 @@ class Costs:
                 if model not in prices:
                     prices[model] = price_of(model)
                 price = prices[model]
-                cost = price.cost(conversation.Usage(*counts)) if price else None
+                used = conversation.Usage(*(count(response, name) for name in conversation.Usage().attrs))
+                cost = price.cost(used) if price else None
             if cost is None:
                 unpriced[model] = None
             else:

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from orca_runner.dialects.conversation import Usage
+from orca_runner.dialects.registry import by_id
 from orca_runner.errors import ConsentError, UsageError
 from orca_runner.host import Host
 from orca_runner.reporter import Reporter
@@ -123,6 +124,11 @@ def test_prices_are_the_lists_or_the_users_or_unknown(tmp_path):
         expected = float(calc_price(theirs, "claude-sonnet-4-5").total_price)
         for name in ("claude-sonnet-4-5", "anthropic/claude-sonnet-4-5"):
             assert cached_price(name, host).cost(Usage(fresh, 9, 50, 20)) == pytest.approx(expected)
+    counts = {"input_tokens": 0, "output_tokens": 0, "cache_creation_input_tokens": 30_000}
+    body = json.dumps({"usage": {**counts, "cache_creation": {"ephemeral_1h_input_tokens": 20_000}}}).encode()
+    used = by_id("anthropic").decode_reply(body, False).usage
+    assert used.attrs["cache_write_1h_tokens"] == 20_000
+    assert cached_price("claude-sonnet-4-5", host).cost(used) == pytest.approx(0.01 * 3.75 + 0.02 * 6)
     assert [price_of(name, host) for name in ("ollama/gpt-5", "nonesuch", "a/b")] == [None] * 3
     configure(tmp_path, {"prices": {"claude-sonnet-4-5": {"input": 1, "output": 2}}})
     assert cached_price("anthropic/claude-sonnet-4-5", host).cost(Usage(10**6, 10**6)) == 3

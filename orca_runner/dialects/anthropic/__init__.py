@@ -132,7 +132,8 @@ def _usage(counts: Wire) -> Usage:
         count = as_count(counts.get(name))
         return None if count is None else count + sum(as_count(step.get(name)) or 0 for step in more)
 
-    return Usage(*map(total, _USAGE_FIELDS))
+    for_an_hour = as_count(as_dict(counts.get("cache_creation")).get("ephemeral_1h_input_tokens"))
+    return Usage(*(*map(total, _USAGE_FIELDS), for_an_hour or None))
 
 
 def plain_part(wire: Any) -> Block:
