@@ -9,15 +9,10 @@ from pathlib import Path, PurePath
 
 from orca_runner.agents import claude_home
 from orca_runner.agents.adapter import Adapter, Settings
-from orca_runner.agents.claude_settings import (
-    Json,
-    SettingsReader,
-    dump,
-    load,
-    option_value,
-    own_arguments,
-)
+from orca_runner.agents.arguments import option_value, own_arguments
+from orca_runner.agents.claude_settings import SettingsReader
 from orca_runner.agents.context import Context
+from orca_runner.agents.documents import Document, dump_json, load_json
 from orca_runner.agents.route import SHOWN_TOKEN, Login
 from orca_runner.agents.tokens import CLAUDE, claude_stand_in, read_token
 from orca_runner.agents.variables import has_key, placeholder
@@ -47,7 +42,7 @@ def read_settings(adapter: Adapter, context: Context, args: Sequence[str]) -> Se
     # Hooks and imports name the folder by its path, so it keeps its place if that is under HOME.
     moved = bool(custom) and context.host.home in folder.parents and ".." not in folder.parts
     inside = PurePath(folder.relative_to(context.host.home) if moved else ".claude")
-    state = load((folder if custom else context.host.home) / ".claude.json", _MAX_STATE_BYTES)[0]
+    state = load_json((folder if custom else context.host.home) / ".claude.json", _MAX_STATE_BYTES)[0]
 
     reader = SettingsReader(context, option_value(args, "--setting-sources"))
     for path in adapter.system_paths:
@@ -64,7 +59,7 @@ def read_settings(adapter: Adapter, context: Context, args: Sequence[str]) -> Se
     if subscription := _subscription(context, folder / ".credentials.json", needed=not keyed):
         login, stand_in = subscription
         logins[SHOWN_TOKEN] = login.token
-        context.home.write(inside / ".credentials.json", dump(stand_in), 0o600)
+        context.home.write(inside / ".credentials.json", dump_json(stand_in), 0o600)
     if state.get("primaryApiKey"):
         logins[placeholder("primary_api_key", "login")] = str(state["primaryApiKey"])
     # Claude Code reads no `.env`, so one counts only where there is nothing else to sign in with.
@@ -73,9 +68,9 @@ def read_settings(adapter: Adapter, context: Context, args: Sequence[str]) -> Se
     for real in logins.values():
         context.masker.remember(real, certain=True)
 
-    context.home.write(inside / "settings.json", dump(user))
+    context.home.write(inside / "settings.json", dump_json(user))
     shown_state = claude_home.state(context, state, sources) | (legacy_env if state.get("env") else {})
-    context.home.write((inside if moved else PurePath()) / ".claude.json", dump(shown_state), 0o600)
+    context.home.write((inside if moved else PurePath()) / ".claude.json", dump_json(shown_state), 0o600)
     claude_home.copy_files(context, folder, inside, user)
 
     own = own_arguments(args)
@@ -91,9 +86,9 @@ def read_settings(adapter: Adapter, context: Context, args: Sequence[str]) -> Se
     return Settings(arguments, sources, {"anthropic": logins}, env, track, login)
 
 
-def _subscription(context: Context, path: Path, *, needed: bool) -> tuple[Login, Json] | None:
+def _subscription(context: Context, path: Path, *, needed: bool) -> tuple[Login, Document] | None:
     """The login, and a stand-in for its file."""
-    stored = load(path)[0]
+    stored = load_json(path)[0]
     context.masker.json(stored)
     if (token := read_token(CLAUDE, stored)) is None:
         return None

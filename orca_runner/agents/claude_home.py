@@ -9,8 +9,8 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from orca_runner.agents.claude_sessions import slug
-from orca_runner.agents.claude_settings import table
 from orca_runner.agents.context import Context
+from orca_runner.agents.documents import table
 from orca_runner.agents.variables import Source, placeholder
 
 _COPIED = (

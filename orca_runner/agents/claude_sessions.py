@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from orca_runner.agents.claude_settings import dump, option_value, own_arguments
+from orca_runner.agents.arguments import option_value, own_arguments
+from orca_runner.agents.documents import dump_json
 
 _CONTINUES = re.compile(r"-[a-z]*[cr]p?|--(continue|resume)")
 _LONGEST_SLUG = 200
@@ -55,4 +56,4 @@ def apart_from_home(files: Mapping[str, tuple[bytes, int]], real_home: Path) -> 
     excluded = settings.get("claudeMdExcludes")
     theirs = [f"{glob.escape(str(real_home))}/.claude/{notes}" for notes in ("CLAUDE.md", "rules/**")]
     settings["claudeMdExcludes"] = [*(excluded if isinstance(excluded, list) else ()), *theirs]
-    return {name: (dump(settings), files[name][1])}
+    return {name: (dump_json(settings), files[name][1])}

@@ -6,16 +6,14 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+from orca_runner.agents.arguments import own_arguments
 from orca_runner.agents.context import Context
-from orca_runner.agents.documents import check_depth, read_settings_file, too_deep
+from orca_runner.agents.documents import Document, dump_json, load_json, parse_strict, table
 from orca_runner.agents.variables import BASE_URLS, CREDENTIALS, Source, placeholder
 from orca_runner.errors import UsageError
 
 HELPER_TIMEOUT_S = 60
-
-Json = dict[str, Any]
 
 
 @dataclass
@@ -35,7 +33,7 @@ class SettingsReader:
             *sorted(folder.glob("managed-settings.d/*.json"))[::-1],
             folder / "managed-settings.json",
         ]:
-            settings, content = load(path)
+            settings, content = load_json(path)
             env = _env(settings, path)
             names = [name for name in env if name in CREDENTIALS or name in BASE_URLS]
             # The sandbox sees these files as they are, and nothing overrides them.
@@ -65,13 +63,13 @@ class SettingsReader:
         path = None if value.lstrip().startswith("{") else self.context.cwd / value
         if path and not path.is_file():
             raise UsageError(f"{option} names {path}, which is not a file", hint="check the path")
-        given, content = load(path) if path else (_parse(value.encode(), option), b"")
+        given, content = load_json(path) if path else (parse_strict(value.encode(), option), b"")
         if option == "--mcp-config":
             shown = self.context.mcp.taken(given, self.context.masker.json(given), path or option)
         else:
             shown = self.clean(given, "argument", path, content)
         if path and shown != given:
-            self.context.override(path, dump(shown))
+            self.context.override(path, dump_json(shown))
         return json.dumps(
             shown | self.context.forcing({"sandbox": {"enabled": False}}) if option == "--settings" else shown
         )
@@ -87,20 +85,20 @@ class SettingsReader:
                 read = self._reads(scope) and (scope == "local" or folder == context.cwd)
                 place = f"{scope}-{'root' if folder == context.root else 'cwd'}"
                 if (shown := self.clean(settings, place, path, content, read=read)) != settings:
-                    context.override(path, dump(shown))
+                    context.override(path, dump_json(shown))
         for folder in context.folders:
             servers = self._project_file(path := folder / ".mcp.json")[0]
             own = bool(servers) and not context.came_with_project(path)
             if (shown := context.mcp.taken(servers, context.masker.json(servers), path, own=own)) != servers:
-                context.override(path, dump(shown))
+                context.override(path, dump_json(shown))
         personal = [
             *(folder / "CLAUDE.local.md" for folder in (context.cwd, *context.cwd.parents)),
             *(folder / ".claude/settings.local.json" for folder in context.folders),
         ]
         return [glob.escape(inner) for path in personal if (inner := context.relative(path))]
 
-    def user_file(self, path: Path) -> Json:
-        settings = load(path)[0]
+    def user_file(self, path: Path) -> Document:
+        settings = load_json(path)[0]
         helper = settings.pop("apiKeyHelper", None)
         if any(table(settings.pop("enabledPlugins", None)).values()):
             hint = "plugins are not copied into the sandbox; pass --plugin-dir with --mount for one"
@@ -117,14 +115,14 @@ class SettingsReader:
 
     def clean(
         self,
-        settings: Json,
+        settings: Document,
         place: str,
         path: Path | None,
         content: bytes,
         *,
         read: bool = True,
         own: bool = False,
-    ) -> Json:
+    ) -> Document:
         """`read` says that the agent reads these settings, and `own` that no project supplied them."""
         context, env = self.context, _env(settings, path)
         if read and env:
@@ -146,9 +144,9 @@ class SettingsReader:
             shown = context.masker.json(shown)
         return shown | ({"env": shown_env} if env else {})
 
-    def _project_file(self, path: Path) -> tuple[Json, bytes]:
+    def _project_file(self, path: Path) -> tuple[Document, bytes]:
         try:
-            return load(path)
+            return load_json(path)
         except UsageError as error:
             # Claude Code skips a broken file, and the history shows the agent a tracked one anyway.
             if not self.context.came_with_project(path):
@@ -181,49 +179,10 @@ def _run_helper(context: Context, command: str, path: Path) -> str:
     raise UsageError(f"the apiKeyHelper of {path} {problem}", hint="run it by hand to see why")
 
 
-def own_arguments(args: Sequence[str]) -> Sequence[str]:
-    return args[: args.index("--")] if "--" in args else args
-
-
-def option_value(args: Sequence[str], name: str) -> str | None:
-    own = own_arguments(args)
-    for arg, following in zip(own, [*own[1:], ""], strict=False):
-        if arg.partition("=")[0] == name:
-            return arg.partition("=")[2] if "=" in arg else following
-    return None
-
-
-def _env(settings: Json, path: Path | None) -> dict[str, str]:
+def _env(settings: Document, path: Path | None) -> dict[str, str]:
     env = settings.get("env") or {}
     if not isinstance(env, dict):
         raise UsageError(
             f"`env` in {path or 'the settings'} is not an object", 'write "env": {"NAME": "value"}'
         )
     return {k: v if isinstance(v, str) else json.dumps(v) for k, v in env.items() if v is not None}
-
-
-def table(value: object) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
-def load(path: Path, *limit: int) -> tuple[Json, bytes]:
-    content = read_settings_file(path, *limit) or b""
-    return _parse(content, str(path)), content
-
-
-def _parse(content: bytes, origin: str) -> Json:
-    hint = "correct it: orca cannot find the keys in settings that it cannot read"
-    try:
-        data = json.loads(content) if content.strip() else {}
-    except RecursionError:
-        raise too_deep(origin) from None
-    except ValueError as error:
-        raise UsageError(f"{origin} is not valid JSON: {error}", hint) from error
-    if not isinstance(data, dict):
-        raise UsageError(f"{origin} is not a JSON object", hint)
-    check_depth(data, origin)
-    return data
-
-
-def dump(data: Json) -> bytes:
-    return json.dumps(data, indent=2).encode() + b"\n"

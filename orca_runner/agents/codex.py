@@ -10,8 +10,9 @@ from typing import Any
 
 from orca_runner.agents import documents
 from orca_runner.agents.adapter import Adapter, Server, ServerTable, Settings, SettingsFile
-from orca_runner.agents.claude_settings import load, option_value, own_arguments, table
+from orca_runner.agents.arguments import option_value, own_arguments
 from orca_runner.agents.context import Context
+from orca_runner.agents.documents import load_json, table
 from orca_runner.agents.route import Login
 from orca_runner.agents.settings_files import Loaded, SettingsFiles
 from orca_runner.agents.tokens import CHATGPT_API, CODEX, codex_stand_in, read_token
@@ -98,7 +99,7 @@ def _refuse_unsigned(files: SettingsFiles, selected: str, args: Sequence[str]) -
 
 def _login(context: Context, files: SettingsFiles) -> tuple[dict[str, Any], dict[str, str], Login | None]:
     """A stand-in for `auth.json`, the real values of its placeholders, and the subscription if it is one."""
-    stored = load(path := files.on_host(".codex/auth.json"))[0]
+    stored = load_json(path := files.on_host(".codex/auth.json"))[0]
     context.masker.json(stored)
     keyed = stored.get("auth_mode", "apikey" if stored.get("OPENAI_API_KEY") else None) == "apikey"
     if (token := read_token(CODEX, stored)) and not (keyed or winner(files.sources, "CODEX_API_KEY")):

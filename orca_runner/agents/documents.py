@@ -121,7 +121,34 @@ def dump(document: Document, path: PurePath) -> bytes:
             import yaml
 
             return yaml.safe_dump(document, sort_keys=False, allow_unicode=True).encode()
-    return json.dumps(document, indent=2).encode() + b"\n"
+    return dump_json(document)
+
+
+def table(value: object) -> Document:
+    return value if isinstance(value, dict) else {}
+
+
+def load_json(path: Path, *limit: int) -> tuple[Document, bytes]:
+    content = read_settings_file(path, *limit) or b""
+    return parse_strict(content, str(path)), content
+
+
+def parse_strict(content: bytes, origin: str) -> Document:
+    """JSON with no comments, which needs no library."""
+    try:
+        data = json.loads(content) if content.strip() else {}
+    except RecursionError:
+        raise too_deep(origin) from None
+    except ValueError as error:
+        raise UsageError(f"{origin} is not valid JSON: {error}", _KEYS_UNSEEN) from error
+    if not isinstance(data, dict):
+        raise UsageError(f"{origin} is not a JSON object", _KEYS_UNSEEN)
+    check_depth(data, origin)
+    return data
+
+
+def dump_json(data: Document) -> bytes:
+    return json.dumps(data, indent=2).encode() + b"\n"
 
 
 def find(value: Any, dotted: str, _above: Steps = ()) -> Iterator[tuple[Steps, Any]]:

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path, PurePath
 
 from orca_runner.agents.adapter import Adapter, Settings
-from orca_runner.agents.claude_settings import load, own_arguments
+from orca_runner.agents.arguments import own_arguments
 from orca_runner.agents.context import Context
+from orca_runner.agents.documents import load_json
 from orca_runner.agents.settings_files import SettingsFiles
 from orca_runner.agents.variables import has_key
 from orca_runner.errors import UsageError
@@ -37,7 +38,7 @@ def read_settings(adapter: Adapter, context: Context, args: Sequence[str]) -> Se
             "warn", "login.unused", hint=f"your API key is used, and billed, in place of {login}"
         )
     files.mask()
-    trusted = load(files.on_host(_TRUSTED))[0]
+    trusted = load_json(files.on_host(_TRUSTED))[0]
     # An entry may also stand for its folder's parent.
     near = {
         folder: level

@@ -16,7 +16,7 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
-from orca_runner.agents.claude_settings import Json, dump, load, table
+from orca_runner.agents.documents import Document, dump_json, load_json, table
 from orca_runner.agents.route import EARLY_S, Login
 from orca_runner.agents.tokens import CLAUDE, Token, read_token
 from orca_runner.errors import OrcaError, UsageError
@@ -38,7 +38,7 @@ def renewed(login: Login, spent: str) -> Token:
     path = Path(login.file)
     try:
         with _locked(login, path):
-            token = read_token(login.agent, load(path)[0])
+            token = read_token(login.agent, load_json(path)[0])
             if token and token.access != spent and token.expires_s > time.time() + EARLY_S:
                 return token
             if not (token and token.refresh):
@@ -47,8 +47,8 @@ def renewed(login: Login, spent: str) -> Token:
             if not os.access(path.resolve().parent, os.W_OK):
                 raise UsageError(f"{path} cannot be written", f"run `{login.agent}` once outside orca")
             answer = _ask(login, token)
-            stored = _updated(login, load(path)[0], answer)
-            write_atomic(path.resolve(), dump(stored), sync=True)
+            stored = _updated(login, load_json(path)[0], answer)
+            write_atomic(path.resolve(), dump_json(stored), sync=True)
     except OSError as error:
         raise OrcaError(
             f"{path}: {error.strerror}", "check its permissions and the free disk space"
@@ -58,7 +58,7 @@ def renewed(login: Login, spent: str) -> Token:
     return token
 
 
-def _ask(login: Login, token: Token) -> Json:
+def _ask(login: Login, token: Token) -> Document:
     asked = {"grant_type": "refresh_token", "refresh_token": token.refresh}
     asked["client_id"] = token.client or (_CLAUDE_CLIENT if login.agent == CLAUDE else _CODEX_CLIENT)
     asked |= {"scope": " ".join(token.scopes)} if token.scopes else {}
@@ -81,7 +81,7 @@ def _ask(login: Login, token: Token) -> Json:
     raise OrcaError(f"{login.token_url} answered with status {status}, and no token", hint)
 
 
-def _updated(login: Login, stored: Json, answer: Json) -> Json:
+def _updated(login: Login, stored: Document, answer: Document) -> Document:
     """All else in the file stays."""
     if login.agent == CLAUDE:
         new: dict[str, Any] = {
@@ -98,7 +98,7 @@ def _updated(login: Login, stored: Json, answer: Json) -> Json:
     return stored | {"tokens": table(stored.get("tokens")) | _given(new), "last_refresh": now}
 
 
-def _given(values: Json) -> Json:
+def _given(values: Document) -> Document:
     return {name: value for name, value in values.items() if value}
 
 

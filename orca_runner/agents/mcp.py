@@ -5,9 +5,9 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote, urlsplit
 
+from orca_runner.agents.documents import Document
 from orca_runner.agents.masking import Masker
 from orca_runner.agents.mcp_access import REMOTE_PATH, McpAccess, Remote, Token
 from orca_runner.agents.route import PROXY_URL
@@ -15,8 +15,6 @@ from orca_runner.agents.variables import PLACEHOLDER, placeholder
 from orca_runner.errors import UsageError
 from orca_runner.inside import MCP_STAND_IN
 from orca_runner.reporter import Reporter
-
-Json = dict[str, Any]
 
 # What Claude Code and Gemini CLI, Codex and opencode call their tables of servers.
 _TABLES = ("mcpServers", "mcp_servers", "mcp")
@@ -54,7 +52,7 @@ class McpServers:
     def access(self) -> McpAccess:
         return McpAccess(tuple(self._remotes.values()), tuple(self._tokens.values()))
 
-    def taken(self, real: Json, shown: Json, origin: object, *, own: bool = True) -> Json:
+    def taken(self, real: Document, shown: Document, origin: object, *, own: bool = True) -> Document:
         """`shown`, the masked form of the settings `real`, with stand-ins for the servers.
 
         Settings that came with the project are not the user's `own`, and get nothing from the host.
@@ -75,7 +73,7 @@ class McpServers:
                     shown[table][name] = self._server(name, entry, dict(shown[table][name]), origin, own)
         return shown
 
-    def _server(self, name: str, entry: Json, shown: Json, origin: object, own: bool) -> Json:
+    def _server(self, name: str, entry: Document, shown: Document, origin: object, own: bool) -> Document:
         address = next((key for key in _URLS if entry.get(key)), None)
         if (kind := _kind(entry)) in _NOT_CARRIED:
             self._warn(name, f"its transport is {kind}", "only stdio and streamable HTTP are captured")
@@ -87,7 +85,7 @@ class McpServers:
             self._warn(name, f"{origin} came with the project", f"to connect, pass --mcp-config {origin}")
         return shown
 
-    def _local(self, name: str, entry: Json, shown: Json, own: bool) -> None:
+    def _local(self, name: str, entry: Document, shown: Document, own: bool) -> None:
         self.names[name] = None
         if isinstance(entry["command"], list):
             shown["command"] = [MCP_STAND_IN, name, *shown["command"]]
@@ -119,7 +117,7 @@ class McpServers:
                 self._withheld(server, name)
         return shown
 
-    def _remote(self, name: str, entry: Json, shown: Json, address: str, origin: object) -> None:
+    def _remote(self, name: str, entry: Document, shown: Document, address: str, origin: object) -> None:
         url = self._expanded(entry[address])
         if not _origin(url):
             raise UsageError(
@@ -170,7 +168,7 @@ class McpServers:
 _EXAMPLE = 'write {"mcpServers": {"NAME": {"command": "PROGRAM", "args": []}}}, or a "url" for the command'
 
 
-def check_config(document: Json, path: Path) -> None:
+def check_config(document: Document, path: Path) -> None:
     """For a file that is there to name servers."""
     if not isinstance(document.get("mcpServers"), dict):
         raise UsageError(f"{path} has no `mcpServers` object", _EXAMPLE)
@@ -200,7 +198,7 @@ def _problems(entry: object) -> Iterator[str]:
             yield f"has an `{key}` that is not an object of strings"
 
 
-def _kind(entry: Json) -> object:
+def _kind(entry: Document) -> object:
     return entry.get("type") or entry.get("transport")
 
 

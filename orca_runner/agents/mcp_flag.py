@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path, PurePath
 
 from orca_runner.agents.adapter import Adapter
-from orca_runner.agents.claude_settings import dump, load
 from orca_runner.agents.context import Context
+from orca_runner.agents.documents import dump_json, load_json
 from orca_runner.agents.mcp import check_config
 from orca_runner.errors import UsageError
 
@@ -18,7 +18,7 @@ def with_config(
     """The agent's arguments, and the variables to add. Raises UsageError for a file that will not do."""
     if not path.is_file():
         raise UsageError(f"--mcp-config names {path}, which is not a file", "check the path")
-    real = load(path)[0]
+    real = load_json(path)[0]
     check_config(real, path)
     if not context.mcp.captured:
         raise UsageError(
@@ -30,7 +30,7 @@ def with_config(
         raise UsageError(
             f"{adapter.id} takes no file of MCP servers", "name them in its own settings, which orca reads"
         )
-    content = dump(context.mcp.taken(real, context.masker.json(real), path))
+    content = dump_json(context.mcp.taken(real, context.masker.json(real), path))
     context.home.write(_COPY, content, 0o600)
     context.override(path, content)
     copy = str(context.host.home / _COPY)

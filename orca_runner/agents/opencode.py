@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 
 from orca_runner.agents import documents
 from orca_runner.agents.adapter import Adapter, Server, ServerTable, Settings, SettingsFile
-from orca_runner.agents.claude_settings import load, option_value, table
+from orca_runner.agents.arguments import option_value
 from orca_runner.agents.context import Context
-from orca_runner.agents.documents import Document
+from orca_runner.agents.documents import Document, load_json, table
 from orca_runner.agents.servers import Endpoint
 from orca_runner.agents.settings_files import SettingsFiles
 from orca_runner.errors import UsageError
@@ -42,7 +42,7 @@ def read_settings(adapter: Adapter, context: Context, args: Sequence[str]) -> Se
         env[file_variable] = str(context.host.home / inside)
     files.load([replace(_CONFIG, path=f"~/.config/{name}/{each}") for each in (*names, "config.json")])
 
-    state = load(files.on_host(f".local/state/{name}/model.json"))[0]
+    state = load_json(files.on_host(f".local/state/{name}/model.json"))[0]
     model = option_value(args, "--model") or option_value(args, "-m") or files.setting("model")
     chosen = (
         str(model).partition("/")[0]
@@ -54,8 +54,8 @@ def read_settings(adapter: Adapter, context: Context, args: Sequence[str]) -> Se
             f"{_UNSIGNED[chosen]} is not supported: orca cannot sign its requests outside the sandbox",
             hint="choose another provider's model with --model",
         )
-    auth = load(files.on_host(f".local/share/{name}/auth.json"))[0]
-    catalogue = load(files.on_host(f".cache/{name}/models.json"), _MAX_CATALOGUE_BYTES)[0]
+    auth = load_json(files.on_host(f".local/share/{name}/auth.json"))[0]
+    catalogue = load_json(files.on_host(f".cache/{name}/models.json"), _MAX_CATALOGUE_BYTES)[0]
     # With no model chosen, it falls back on its maker's own service.
     named = {
         chosen or name,

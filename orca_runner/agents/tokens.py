@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from orca_runner.agents.claude_settings import Json, table
+from orca_runner.agents.documents import Document, table
 from orca_runner.agents.route import SHOWN_TOKEN, Login
 from orca_runner.agents.variables import placeholder
 
@@ -34,7 +34,7 @@ class Token:
         return Login(agent, str(file), self.access, self.expires_s, _TOKEN_URLS[agent], api_root)
 
 
-def read_token(agent: str, stored: Json) -> Token | None:
+def read_token(agent: str, stored: Document) -> Token | None:
     if agent == CODEX:
         tokens = table(stored.get("tokens"))
         access = str(tokens.get("access_token") or "")
@@ -58,14 +58,14 @@ def read_token(agent: str, stored: Json) -> Token | None:
     )
 
 
-def claude_stand_in(stored: Json) -> Json:
+def claude_stand_in(stored: Document) -> Document:
     login = table(stored.get("claudeAiOauth"))
     plan = {key: login[key] for key in ("scopes", "subscriptionType", "rateLimitTier") if key in login}
     tokens = {"accessToken": SHOWN_TOKEN, "refreshToken": None, "expiresAt": _NEVER_S * 1000}
     return {"claudeAiOauth": tokens | plan}
 
 
-def codex_stand_in(stored: Json) -> tuple[Json, dict[str, str]]:
+def codex_stand_in(stored: Document) -> tuple[Document, dict[str, str]]:
     """An `auth.json` that tells only the plan, and the real value of each placeholder in it."""
     tokens = table(stored.get("tokens"))
     facts = table(_claims(str(tokens.get("id_token"))).get(_CHATGPT_CLAIM))
@@ -73,7 +73,11 @@ def codex_stand_in(stored: Json) -> tuple[Json, dict[str, str]]:
     plan = {
         name: facts[name] for name in ("chatgpt_plan_type", "chatgpt_account_is_fedramp") if name in facts
     }
-    parts: tuple[Json, ...] = ({"alg": "none"}, {_CHATGPT_CLAIM: {**plan, "chatgpt_account_id": account}}, {})
+    parts: tuple[Document, ...] = (
+        {"alg": "none"},
+        {_CHATGPT_CLAIM: {**plan, "chatgpt_account_id": account}},
+        {},
+    )
     identity = ".".join(
         base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") for part in parts
     )
@@ -85,7 +89,7 @@ def codex_stand_in(stored: Json) -> tuple[Json, dict[str, str]]:
     return {"auth_mode": "chatgpt", "tokens": shown, "last_refresh": "2100-01-01T00:00:00Z"}, swaps
 
 
-def _claims(jwt: str) -> Json:
+def _claims(jwt: str) -> Document:
     with suppress(ValueError, IndexError):
         return table(json.loads(base64.urlsafe_b64decode(jwt.split(".")[1] + "==")))
     return {}

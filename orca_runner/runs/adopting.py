@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from orca_runner.agents.adapter import Adapter
-from orca_runner.agents.claude_settings import own_arguments
+from orca_runner.agents.arguments import own_arguments
 from orca_runner.agents.registry import find_adapter
 from orca_runner.agents.setup import Setup, prepare
 from orca_runner.agents.variables import KEYS

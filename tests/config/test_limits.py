@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from orca_runner.agents import claude_settings, documents
+from orca_runner.agents import documents
 from orca_runner.config.devcontainer import read_devcontainer
 from orca_runner.errors import UsageError
 
@@ -22,7 +22,7 @@ def test_a_devcontainer_that_never_closes_what_it_opens_is_refused(start, unit):
 
 @pytest.mark.parametrize(
     "read",
-    [lambda path: claude_settings.load(path)[0], lambda path: documents.parse(path.read_bytes(), path)],
+    [lambda path: documents.load_json(path)[0], lambda path: documents.parse(path.read_bytes(), path)],
 )
 def test_settings_may_be_nested_a_hundred_levels_deep(tmp_path, read):
     path = tmp_path / "settings.json"
