@@ -25,6 +25,7 @@ from orca_runner.runs.link import linked
 from orca_runner.runs.scratch import live_dir
 from orca_runner.runtimes import layers
 from orca_runner.runtimes.base import Runtime, Site
+from orca_runner.runtimes.bubblewrap import Bubblewrap
 from orca_runner.runtimes.choice import choose_runtime
 from orca_runner.runtimes.engine import ENGINE_VARIABLES
 from orca_runner.runtimes.far.runtime import FarRuntime, Foreseeing, uncollected
@@ -85,6 +86,8 @@ def live_run(host: Host, reporter: Reporter, runtime: Runtime, run_dir: Path | N
             pass
         stack.callback(wind_up, host, reporter, scratch, runtime)
         (scratch / SIDECAR_LOCK).touch()
+        if isinstance(runtime, Bubblewrap):
+            stack.enter_context(runtime.head_start(scratch))
         live = LiveRun(host, runtime, scratch, run_dir or private_dir(scratch / name))
         try:
             yield live

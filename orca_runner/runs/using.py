@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from orca_runner.errors import TraceError
 from orca_runner.files import private_dir
@@ -10,8 +11,10 @@ from orca_runner.host import Host
 from orca_runner.locks import locked, take
 from orca_runner.reporter import Reporter
 from orca_runner.runs.scratch import live_dir
-from orca_runner.trace.reader import Trace
 from orca_runner.trace.store import Store
+
+if TYPE_CHECKING:
+    from orca_runner.trace.reader import Trace
 
 
 @contextmanager
@@ -30,8 +33,10 @@ def if_alone(host: Host) -> Iterator[bool]:
 
 
 @contextmanager
-def using(store: Store, run: str, host: Host) -> Iterator[Trace]:
+def using(store: Store, run: str, host: Host) -> Iterator["Trace"]:
     """The run, which stays as it is meanwhile."""
+    from orca_runner.trace.reader import Trace
+
     with at_work(host), ExitStack() as stack:
         if not take(stack, run_dir := store.resolve(run), shared=True):
             raise _gone(run_dir)

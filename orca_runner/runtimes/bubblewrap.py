@@ -9,7 +9,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -42,7 +42,8 @@ class Bubblewrap:
             raise SandboxError(
                 "bubblewrap is not installed", "install it, as with `sudo apt-get install bubblewrap`"
             )
-        self._bwrap = program
+        self.bwrap = program
+        self._waiting: dict[Path, tuple[LocalSidecar, ExitStack]] = {}
         self._proof = private_dir(host.state_dir) / "bubblewrap-works"
         self.overlays = self._proof.exists() and self._proof.read_bytes() == self._circumstances()
         if not self.overlays:
@@ -67,11 +68,11 @@ class Bubblewrap:
 
     def _circumstances(self) -> bytes:
         spaces = [os.readlink(f"/proc/self/ns/{kind}") for kind in ("user", "mnt")]
-        facts = (self._bwrap, os.stat(self._bwrap).st_ctime_ns, os.getuid(), spaces)
+        facts = (self.bwrap, os.stat(self.bwrap).st_ctime_ns, os.getuid(), spaces)
         return _BOOT_ID.read_bytes() + ascii(facts).encode()
 
     def _failure(self, *options: str | Path) -> str:
-        command = [self._bwrap, *_ISOLATION, "--ro-bind", "/", "/", "--proc", "/proc", *options, "true"]
+        command = [self.bwrap, *_ISOLATION, "--ro-bind", "/", "/", "--proc", "/proc", *options, "true"]
         done = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, env={"PATH": os.defpath}
         )
@@ -87,9 +88,21 @@ class Bubblewrap:
         raise UsageError(f"the image {image} needs a Docker engine", "start one and use --runtime docker")
 
     @contextmanager
-    def open(self, site: Site) -> Iterator[Sandbox]:
+    def head_start(self, scratch: Path) -> Iterator[None]:
+        """Start the sidecar that the next `open` of this folder will use."""
         with ExitStack() as stack:
-            yield _Sandbox(self._bwrap, self.overlays, site, stack, self.probe)
+            self._waiting[scratch] = self._sidecar(scratch, stack), stack
+            stack.callback(self._waiting.pop, scratch, None)
+            yield
+
+    @contextmanager
+    def open(self, site: Site) -> Iterator[Sandbox]:
+        sidecar, stack = self._waiting.get(site.scratch, (None, ExitStack()))
+        with stack:
+            yield _Sandbox(self, (sidecar or self._sidecar(site.scratch, stack)).wake(), site, stack)
+
+    def _sidecar(self, scratch: Path, stack: ExitStack) -> LocalSidecar:
+        return LocalSidecar([self.bwrap, "--unshare-net", "--dev-bind", "/", "/"], scratch, stack)
 
     def sweep(self, site: Site) -> None:
         layers.release(site.scratch)
@@ -101,21 +114,17 @@ _Held = tuple["GatedAgent", BinaryIO, subprocess.Popen[bytes] | None]
 
 
 class _Sandbox:
-    def __init__(
-        self, bwrap: str, overlays: bool, site: Site, stack: ExitStack, probe: Callable[[], None]
-    ) -> None:
-        self._probe = probe
+    def __init__(self, runtime: Bubblewrap, sidecar: LocalSidecar, site: Site, stack: ExitStack) -> None:
         self.view = site.working_copy
-        self._bwrap, self._overlays, self._site, self._stack = bwrap, overlays, site, stack
-        self._sidecar = LocalSidecar([bwrap, "--unshare-net", "--dev-bind", "/", "/"], site, stack)
-        self._gate = self._sidecar.gate
+        self._runtime, self._sidecar, self._site, self._stack = runtime, sidecar, site, stack
+        self._gate = sidecar.gate
         self._held: _Held | None = None
 
     def sidecar_failure(self) -> str | None:
         printed = self._sidecar.failure()
         if printed and printed.startswith("bwrap:"):
             # The machine's rules have changed since the last probe, and a new one names the fix.
-            self._probe()
+            self._runtime.probe()
         return printed
 
     def start_agent(self, box: Box) -> Agent:
@@ -130,7 +139,15 @@ class _Sandbox:
         return agent
 
     def hold(self, box: Box) -> _Held:
-        command = [self._bwrap, *_ISOLATION, "--hostname", HOSTNAME, "--die-with-parent", "--cap-drop", "ALL"]
+        command = [
+            self._runtime.bwrap,
+            *_ISOLATION,
+            "--hostname",
+            HOSTNAME,
+            "--die-with-parent",
+            "--cap-drop",
+            "ALL",
+        ]
         command += _ROOTS_GATE if os.getuid() == 0 else ()
         command += self._file_system(box)
         group = self._site.scratch / "cgroup"
@@ -186,7 +203,7 @@ class _Sandbox:
             Path(shutil.copyfile(PACKAGE / "sidecar/gate.py", scratch / "gate.py")), Path(_GATE), False
         )
         workspace = layers.Bind(self.view, box.workspace, writable=True)
-        mounts = [gate, workspace, *layers.realise(box, scratch, overlays=self._overlays)]
+        mounts = [gate, workspace, *layers.realise(box, scratch, overlays=self._runtime.overlays)]
         for mount in sorted(mounts, key=lambda mount: len(mount.target.parts)):
             # Left to bwrap, the folders on the way would be closed to all but root.
             options += ["--dir", mount.target.parent]

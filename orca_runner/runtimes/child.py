@@ -9,22 +9,24 @@ import subprocess
 import termios
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Self
 
 from orca_runner.agents.route import PROXY_PORT
-from orca_runner.runtimes.base import MAX_PROCESSES, Box, Site, agent_ids
+from orca_runner.runtimes.base import MAX_PROCESSES, Box, agent_ids
 from orca_runner.runtimes.interpreter import module_command, module_env
 
 
 class LocalSidecar:
-    """Started within `wrapper`. It waits for the way into the sandbox to be sent over `gate`."""
+    """Started within `wrapper`. Once woken, it waits for the way into the sandbox to be sent over `gate`."""
 
     def __init__(
-        self, wrapper: Sequence[str], site: Site, stack: ExitStack, env: Mapping[str, str] = {}
+        self, wrapper: Sequence[str], scratch: Path, stack: ExitStack, env: Mapping[str, str] = {}
     ) -> None:
         self.gate, theirs = socket.socketpair()
         stack.enter_context(self.gate)
-        self._log = site.scratch / "sidecar.log"
-        command = module_command("orca_runner.sidecar", site.scratch, theirs.fileno())
+        self._log = scratch / "sidecar.log"
+        command = module_command("orca_runner.sidecar", scratch, theirs.fileno())
         with theirs, self._log.open("wb") as log:
             # In a session of its own, so that it outlives a Ctrl-C or a kill of ours and seals the run.
             self._process = subprocess.Popen(
@@ -38,6 +40,12 @@ class LocalSidecar:
                 start_new_session=True,
             )
         stack.callback(_end, self._process)
+
+    def wake(self) -> Self:
+        """Call when the lifeline listens."""
+        with suppress(ConnectionError):
+            self.gate.send(b".")
+        return self
 
     def failure(self) -> str | None:
         return None if self._process.poll() is None else self._log.read_text(errors="replace")

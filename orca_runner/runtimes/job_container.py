@@ -87,7 +87,7 @@ class _Sandbox:
         self.view = site.origin.workspace
         self._placer = Placer(site.scratch)
         self._placer.move(site.working_copy, self.view)
-        self._sidecar = LocalSidecar([], site, stack, {USER_VARIABLE: str(agent_ids()[0])})
+        self._sidecar = LocalSidecar([], site.scratch, stack, {USER_VARIABLE: str(agent_ids()[0])}).wake()
 
     def sidecar_failure(self) -> str | None:
         return self._sidecar.failure()

@@ -53,7 +53,7 @@ class OnHost:
         self.view = site.working_copy
         self.port: int = listener.getsockname()[1]
         self._listener, self._stack = listener, stack
-        self._sidecar = LocalSidecar([], site, stack)
+        self._sidecar = LocalSidecar([], site.scratch, stack).wake()
         self._gate = self._sidecar.gate
 
     def sidecar_failure(self) -> str | None:

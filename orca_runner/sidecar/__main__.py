@@ -45,8 +45,15 @@ def main() -> None:
     gc.disable()
     scratch = Path(sys.argv[1])
     protect()
+    gate = socket.socket(fileno=int(sys.argv[2])) if len(sys.argv) > 2 else None
+    if gate:
+        # `orca` is still building the workspace, and sends a byte when it is done.
+        import orca_runner.sidecar.service  # noqa: F401
+
+        if not gate.recv(1):
+            return
     fcntl.flock(os.open(scratch / SIDECAR_LOCK, os.O_RDONLY), fcntl.LOCK_EX)
-    way_in = socket.socket(fileno=int(sys.argv[2])) if len(sys.argv) > 2 else open_sandbox()
+    way_in = gate or open_sandbox()
 
     lifeline = socket.socket(socket.AF_UNIX)
     with address(scratch) as path:

@@ -43,6 +43,9 @@ def main() -> None:
     with open(int(sys.argv[1]), "rb") as file:
         orders = marshal.load(file)
     if (held := orders["held_fd"]) is not None:
+        if os.getuid() == 0:
+            # While there is time.
+            import ctypes  # noqa: F401
         if not os.read(held, 1):
             sys.exit(1)
         os.close(held)
