@@ -9,6 +9,7 @@ import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 
@@ -45,14 +46,17 @@ def commands(world):
 class Member:
     def __init__(self, world, name, arguments, step):
         self.name, self._step, self.go = name, step, threading.Event()
-        self.moved = None
+        self.moved = self._call = None
         self.trial = Trial(world, arguments, self._tick, patience_s=4 * PATIENCE_S)
 
     def is_still(self):
         return self.moved and time.monotonic() - self.moved > _STILL_S
 
     def _tick(self, trial):
-        self.moved = time.monotonic()
+        # Trying a lock again and again is waiting.
+        if not (self.moved and trial.last_call == self._call == "flock"):
+            self.moved = time.monotonic()
+        self._call = trial.last_call
         if trial.clocks["orca"] >= self._step:
             self.go.wait()
 
@@ -62,8 +66,10 @@ def crowd(world, names, chance):
     members = [
         Member(world, name, known[name], chance.randrange(_STEPS.get(name.split()[0], 20))) for name in names
     ]
-    with ThreadPoolExecutor(len(members)) as pool:
+    with ThreadPoolExecutor(len(members)) as pool, ExitStack() as stack:
         running = {member: pool.submit(member.trial.run) for member in members}
+        for member in members:
+            stack.callback(member.go.set)
         for member in chance.sample(members, len(members)):
             while not all(future.done() or one.is_still() for one, future in running.items()):
                 time.sleep(0.02)
