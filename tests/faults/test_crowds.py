@@ -27,8 +27,8 @@ MIXES = 30
 _STILL_S = 0.3
 # Roughly the steps of `orca` in each. One that is over before its step simply runs through.
 _STEPS = {"record": 350, "replay": 300, "fork": 300, "apply": 120, "scrub": 200, "reimport": 80, "gc": 60}
-# `spare` may be deleted at any time, which a command must say in these words.
-_GONE = r"there is no run '?{}"
+# `spare` may be deleted at any time. Its id then names nothing, or a bundle that has been opened.
+_GONE = r"there is no run '?{0}|{0} is a bundle's run"
 
 
 def commands(world):
