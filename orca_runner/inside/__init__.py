@@ -9,3 +9,4 @@ PACE = "pace"
 SITE = "site"
 # What an agent's configuration runs in place of a stdio server, with its name and its command.
 MCP_STAND_IN = f"{FOLDER}/mcp"
+MCP_MESSAGE_LIMIT = 32 << 20

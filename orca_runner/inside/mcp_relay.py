@@ -11,7 +11,7 @@ import sys
 import time
 from _json import encode_basestring_ascii
 
-from . import FOLDER, MCP_SOCKET
+from . import FOLDER, MCP_MESSAGE_LIMIT, MCP_SOCKET
 from .environment import become
 
 TO_SERVER, TO_AGENT, START, AGENT_DONE, SERVER_DONE, FAILED = b">", b"<", b"+", b".", b"-", b"!"
@@ -32,19 +32,29 @@ class _Relay:
         for number in (_signal.SIGTERM, _signal.SIGINT, _signal.SIGHUP):
             _signal.signal(number, self._on_signal)
         _thread.start_new_thread(self._pass_on, (0, TO_SERVER, AGENT_DONE))
-        with open(self._socket.fileno(), "rb", closefd=False) as orders:
-            for line in orders:
-                mark = line[:1]
-                if mark == START:
-                    self._start(command)
-                elif mark in (TO_SERVER, TO_AGENT):
-                    _write(self._server_input if mark == TO_SERVER else 1, line[1:])
-                elif mark == AGENT_DONE and self._server:
-                    os.close(self._server_input)
-                else:
-                    break
+        if not self._obey(command) and self._server:
+            # Nobody can hear it any more, and the agent must not wait for it.
+            os.kill(self._server, _signal.SIGKILL)
         code = os.waitstatus_to_exitcode(os.waitpid(self._server, 0)[1]) if self._server else 0
         return code if code >= 0 else 128 - code
+
+    def _obey(self, command: list[str]) -> bool:
+        """False if the sidecar hangs up, as it does at a message that is over the limit."""
+        try:
+            with open(self._socket.fileno(), "rb", closefd=False) as orders:
+                for line in orders:
+                    mark = line[:1]
+                    if mark == START:
+                        self._start(command)
+                    elif mark in (TO_SERVER, TO_AGENT):
+                        _write(self._server_input if mark == TO_SERVER else 1, line[1:])
+                    elif mark == AGENT_DONE and self._server:
+                        os.close(self._server_input)
+                    else:
+                        return True
+        except ConnectionError:
+            pass
+        return False
 
     def _start(self, command: list[str]) -> None:
         (their_input, self._server_input), (output, their_output) = os.pipe(), os.pipe()
@@ -67,7 +77,7 @@ class _Relay:
     def _pass_on(self, fd: int, mark: bytes, at_end: bytes) -> None:
         try:
             with open(fd, "rb", closefd=False) as lines:
-                for line in lines:
+                while line := lines.readline(MCP_MESSAGE_LIMIT + 1):
                     self._send(mark + line.removesuffix(b"\n"))
         except OSError:
             pass

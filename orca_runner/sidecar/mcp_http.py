@@ -16,13 +16,14 @@ from yarl import URL
 from orca_runner.agents.mcp_access import REMOTE_PATH, Remote
 from orca_runner.agents.variables import PLACEHOLDER
 from orca_runner.dialects.sse import SseParser
+from orca_runner.inside import MCP_MESSAGE_LIMIT
 from orca_runner.replay.mcp_tape import Message, answer, parse
 from orca_runner.sidecar.dial import Dialer, pieces, problem_of
 from orca_runner.sidecar.exchange import Answer, HungUp, plain_answer
 from orca_runner.sidecar.hosts import Place
 from orca_runner.sidecar.incoming import Outlet, Request
 from orca_runner.sidecar.keys import MaskedStream, Masks
-from orca_runner.sidecar.mcp_session import MESSAGE_LIMIT, McpHub, McpSession
+from orca_runner.sidecar.mcp_session import McpHub, McpSession
 from orca_runner.trace import jsontext
 
 _SESSION = "mcp-session-id"
@@ -64,8 +65,10 @@ class RemoteServers:
         name, body = unquote(request.target.removeprefix(REMOTE_PATH).partition("?")[0]), bytearray()
         async for chunk in request.body:
             body += chunk
-            if len(body) > MESSAGE_LIMIT:
-                return await _say(outlet, 413, f"an MCP message may have {MESSAGE_LIMIT >> 20} MiB at most")
+            if len(body) > MCP_MESSAGE_LIMIT:
+                return await _say(
+                    outlet, 413, f"an MCP message may have {MCP_MESSAGE_LIMIT >> 20} MiB at most"
+                )
         message = parse(bytes(body)) if request.method == "POST" else None
         if request.method not in ("GET", "DELETE") and not message:
             return await _say(outlet, 400, "orca takes one JSON-RPC message in a POST")
@@ -144,8 +147,8 @@ class RemoteServers:
         async for chunk in pieces(response):
             chunk = masked.feed(chunk)
             events = parser.feed(chunk) if streams else []
-            if (unparsed := 0 if events else unparsed + len(chunk)) > MESSAGE_LIMIT:
-                reason = f"a message is over the limit of {MESSAGE_LIMIT >> 20} MiB"
+            if (unparsed := 0 if events else unparsed + len(chunk)) > MCP_MESSAGE_LIMIT:
+                reason = f"a message is over the limit of {MCP_MESSAGE_LIMIT >> 20} MiB"
                 self._hub.unavailable(link.session.server, reason, "have the server send less at a time")
                 raise HungUp
             for told in filter(None, (parse(event.data) for event in events)):
@@ -196,13 +199,21 @@ async def _play(link: _Link, asked: Message, replies: AsyncIterator[Message], ou
 
 
 async def _agreed_version(greeting: Message, response: aiohttp.ClientResponse) -> str:
-    parser, body = SseParser(), b""
+    parser, body = SseParser(), bytearray()
     async for chunk in pieces(response):
         body += chunk
-        for data in (body, *(event.data for event in parser.feed(chunk))):
-            with suppress(ValueError, KeyError, TypeError):
-                return str(jsontext.loads(data)["result"]["protocolVersion"])
-    return str(greeting.params.get("protocolVersion"))
+        if len(body) > MCP_MESSAGE_LIMIT:
+            raise HungUp
+        for event in parser.feed(chunk):
+            if version := _version_in(event.data):
+                return version
+    return _version_in(bytes(body)) or str(greeting.params.get("protocolVersion"))
+
+
+def _version_in(message: bytes) -> str | None:
+    with suppress(ValueError, KeyError, TypeError):
+        return str(jsontext.loads(message)["result"]["protocolVersion"])
+    return None
 
 
 def _head(link: _Link, status: int, content_type: str) -> Answer:

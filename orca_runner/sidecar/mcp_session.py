@@ -16,7 +16,6 @@ from orca_runner.trace.body import Body
 if TYPE_CHECKING:
     from orca_runner.sidecar.replaying import Replaying
 
-MESSAGE_LIMIT = 32 << 20
 _ERRORS = range(300, 600)
 # It stays unanswered for as long as the agent listens.
 _LISTEN = "subscriptions/listen"

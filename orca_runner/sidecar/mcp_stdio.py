@@ -9,10 +9,10 @@ from pathlib import Path
 
 import orjson
 
-from orca_runner.inside import MCP_SOCKET
+from orca_runner.inside import MCP_MESSAGE_LIMIT, MCP_SOCKET
 from orca_runner.inside.mcp_relay import AGENT_DONE, FAILED, SERVER_DONE, START, TO_AGENT, TO_SERVER
 from orca_runner.replay.mcp_tape import CLOSED, Message, parse
-from orca_runner.sidecar.mcp_session import MESSAGE_LIMIT, McpHub, McpSession
+from orca_runner.sidecar.mcp_session import McpHub, McpSession
 
 _NAME_CHARS = 200
 
@@ -31,7 +31,8 @@ class StdioServers:
         self._server = await asyncio.start_unix_server(
             lambda reader, writer: self.spawn(_Link(self, reader, writer).run()),
             sock=listener,
-            limit=MESSAGE_LIMIT,
+            # With its mark.
+            limit=MCP_MESSAGE_LIMIT + 1,
         )
 
     async def stop(self) -> None:
@@ -77,8 +78,9 @@ class _Link:
         try:
             return await self._reader.readline()
         except ValueError:
-            reason = f"a message is over the limit of {MESSAGE_LIMIT >> 20} MiB"
+            reason = f"a message is over the limit of {MCP_MESSAGE_LIMIT >> 20} MiB"
             self._hub.unavailable(self._session.server, reason, "have the server send less at a time")
+            await self._session.told(CLOSED)
             raise
 
     async def _take(self, mark: bytes, line: bytes) -> None:

@@ -20,6 +20,12 @@ def test_a_devcontainer_that_never_closes_what_it_opens_is_refused(start, unit):
         read_devcontainer(Path("devcontainer.json"), (start + unit * 300_000).encode())
 
 
+def test_aliases_that_multiply_are_refused():
+    lines = ["a0: &a0 [x]", *(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]" for n in range(40))]
+    with pytest.raises(UsageError, match="more than 200,000 values"):
+        documents.parse("\n".join(lines).encode(), Path("a.yaml"))
+
+
 @pytest.mark.parametrize(
     "read",
     [lambda path: documents.load_json(path)[0], lambda path: documents.parse(path.read_bytes(), path)],

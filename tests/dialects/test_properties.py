@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import pairwise, permutations, product
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from orca_runner.dialects.conversation import Reasoning, Text, ToolCall
@@ -14,8 +14,8 @@ from orca_runner.dialects.translation import Untranslatable
 from tests.dialects.agents import PICTURE, SCHEMA, TARGETS
 from tests.dialects.forks import accepted, onto, relayed, translate
 from tests.dialects.samples import REPLIES, REQUESTS, sse, with_one_value_replaced
+from tests.support.fuzz import examples
 
-seeded = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 across = pytest.mark.parametrize(("speaks", "target"), list(permutations(TARGETS, 2)))
 
 ANY_TEXT = st.text(st.sampled_from('ab \n\r"\\{}:☃\u2028\U0001f600\0'), max_size=8)
@@ -54,7 +54,7 @@ def conversations(draw):
     return {"max_tokens": 4000, "system": [text(draw(WORDS))], "tools": TOOLS, "messages": messages}
 
 
-@seeded
+@examples(60)
 @given(conversations(), st.permutations(["openai", "openai-responses", "gemini"]))
 def test_a_conversation_is_the_same_after_a_trip_through_every_dialect(request, others):
     wire, stops = request, ["anthropic", *others, "anthropic"]
@@ -93,7 +93,7 @@ ENTRIES = st.one_of(
 )
 
 
-@settings(seeded, max_examples=150)
+@examples(150)
 @given(
     st.lists(ENTRIES, min_size=1, max_size=7).filter(lambda some: any(e["role"] != "system" for e in some))
 )
@@ -111,7 +111,7 @@ def content(reply):
     return said, calls, reply.usage.output, reply.usage.cache_read, reply.error
 
 
-@seeded
+@examples(60)
 @given(WORDS, INPUTS, st.integers(1, 9), st.permutations(list(TARGETS)), st.booleans())
 def test_a_reply_is_the_same_after_a_trip_through_every_dialect(words, inputs, size, order, stream):
     whole, events = REPLIES[order[0]](words, inputs, size)

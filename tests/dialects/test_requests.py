@@ -1,11 +1,12 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from orca_runner.dialects.conversation import Image, Opaque, Reasoning, Text, ToolCall, ToolResult
 from orca_runner.dialects.registry import by_id, for_path
 from orca_runner.errors import TraceError
 from tests.dialects.samples import REQUESTS, SCHEMA, mutations
+from tests.support.fuzz import examples
 
 
 def blocks(dialect, kind):
@@ -66,7 +67,7 @@ ODD_JSON = st.recursive(
 )
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@examples(60)
 @given(st.lists(ODD_JSON, max_size=3), ODD_JSON)
 def test_a_request_of_any_shape_decodes(history, other):
     for dialect in map(by_id, REQUESTS):

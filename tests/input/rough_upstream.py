@@ -58,6 +58,14 @@ def sized(body, *headers, off_by=0, **options):
     return head(f"Content-Length: {len(body) + off_by}", *headers, **options) + body
 
 
+def endless(start, piece, *headers):
+    def go_on(write):
+        while True:
+            write(chunk(piece))
+
+    return [head(CHUNKED, *headers) + chunk(start), go_on]
+
+
 def replies(stream):
     """The steps of each case."""
     first, middle, last = stream

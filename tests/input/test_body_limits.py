@@ -10,7 +10,7 @@ from orca_runner.sidecar.proxy import BODY_LIMIT
 from orca_runner.sidecar.upstream import REPLY_LIMIT
 from tests.input.capped import MIB, capped
 from tests.input.rough import FILES, replayed, saw, told, with_orca
-from tests.input.rough_upstream import CHUNKED, GZIP, MESSAGES, RoughUpstream, chunk, event, head, sized
+from tests.input.rough_upstream import GZIP, MESSAGES, RoughUpstream, endless, event, sized
 from tests.support.forks import events, vendors_env
 from tests.support.lab import wide
 from tests.support.runs import succeeded
@@ -38,14 +38,6 @@ def test_a_request_at_the_limit_is_recorded_and_replayed(any_user, how):
     result, _ = with_orca(any_user, project, [case], run=orca)
     assert statuses(succeeded(result)) == {case: 200}
     assert saw(succeeded(orca("replay", "--strict", cwd=project))) == saw(result)
-
-
-def endless(start, piece, *headers):
-    def go_on(write):
-        while True:
-            write(chunk(piece))
-
-    return [head(CHUNKED, *headers) + chunk(start), go_on]
 
 
 def delta(size):

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from orca_runner.sidecar.keys import MaskedStream, Masks, swap
@@ -16,7 +16,6 @@ def masked(chunks):
 PIECES = st.sampled_from([KEY, KEY + "-longer", KEY[:7], KEY[4:], "m", "-long", " "])
 
 
-@settings(derandomize=True, database=None, deadline=None)
 @given(st.lists(PIECES, max_size=8), st.integers(1, 30))
 def test_a_body_is_masked_the_same_however_it_is_split(pieces, size):
     body = "".join(pieces).encode() + b"."
