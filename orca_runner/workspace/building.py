@@ -11,11 +11,14 @@ from orca_runner.errors import TraceError, WorkspaceError
 from orca_runner.files import private_dir, remove
 from orca_runner.reporter import Reporter
 from orca_runner.workspace import nofollow, paths
+from orca_runner.workspace.halving import Half
 from orca_runner.workspace.listing import File, Folder, outwait, stamp, too_recent
 from orca_runner.workspace.shadow import Shadow
 from orca_runner.workspace.survey import Seen, look, unpack
 
 FORGED = "copy the whole run folder again, or record a new run"
+# Beside a copy. All in it is deleted once the copy is built.
+TRASH = "trash"
 _PROGRESS_STEP = 2000
 
 
@@ -51,9 +54,16 @@ class Builder:
             ) from error
         return File(info.st_mode, info.st_mtime_ns, self.offer((root, names)))
 
-    def build(self, slot: Path, wanted: Folder, have: Folder, surveyed: Mapping[bytes, Seen]) -> None:
+    def build(
+        self,
+        slot: Path,
+        wanted: Folder,
+        have: Folder,
+        surveyed: Mapping[bytes, Seen],
+        half: Half | None = None,
+    ) -> None:
         """`surveyed` has what is in some of the folders now, by prefix."""
-        self._surveyed, trash = surveyed, slot / "trash"
+        self._surveyed, self._half, trash = surveyed, half, slot / TRASH
         try:
             with nofollow.open_root(slot) as fd, nofollow.open_root(private_dir(trash)) as self._trash:
                 self._folder(fd, b"work", b"", wanted, have, exists=nofollow.may(fd, b"work", os.F_OK))
@@ -61,6 +71,8 @@ class Builder:
             hint = "make room there, or set XDG_CACHE_HOME to another disk"
             raise WorkspaceError(f"the working copy cannot be built in {slot}: {error}", hint) from error
         finally:
+            if half:
+                half.stop()
             self._sweeper = threading.Thread(target=_sweep, args=[trash], daemon=True)
             self._sweeper.start()
         # So that whatever the agent does first changes a stamp.
@@ -102,8 +114,10 @@ class Builder:
                 self._throw_away(fd, other)
             self._fill(fd, wanted, have, stamps)
             for inner, child in wanted.folders.items():
-                before = have.folders.get(inner) or Folder()
-                self._folder(fd, inner, prefix + inner + b"/", child, before, exists=inner in present)
+                below = prefix + inner + b"/"
+                moved = self._half.move_in(below, fd, inner) if self._half else None
+                before = moved or have.folders.get(inner) or Folder()
+                self._folder(fd, inner, below, child, before, exists=bool(moved) or inner in present)
             now = os.fstat(fd)
             # Left alone where it is right, so that a folder which did not change is not written to.
             if self._owner and (now.st_uid, now.st_gid) != self._owner:

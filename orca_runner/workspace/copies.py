@@ -17,7 +17,8 @@ from orca_runner.files import private_dir, write_atomic
 from orca_runner.host import Host
 from orca_runner.reporter import Reporter
 from orca_runner.workspace import layout, nofollow, paths
-from orca_runner.workspace.building import FORGED, Builder
+from orca_runner.workspace.building import FORGED, TRASH, Builder
+from orca_runner.workspace.halving import Half
 from orca_runner.workspace.layout import Layout, Leased, Repository
 from orca_runner.workspace.listing import (
     File,
@@ -88,7 +89,9 @@ def lease(
 
     try:
         surveyed = _result(survey) if survey else {}
-        builder.build(slot, wanted, have, surveyed)
+        aside = slot / TRASH / os.urandom(8).hex()
+        half = None if copy.path.exists() else Half(recorded.top, run_dir / "fs", owner, aside)
+        builder.build(slot, wanted, have, surveyed, half)
         _take_stamps(recorded.top, wanted)
         commits = {repository.path: repository.commits for repository in recorded.repositories}
         layout.write(copy.listing, Leased(recorded.top, owner, recorded.excludes, commits))

@@ -6,9 +6,10 @@ import msgspec
 import pytest
 
 from orca_runner.errors import OrcaError, TraceError
-from orca_runner.workspace import building, copies, layout
+from orca_runner.workspace import building, copies, halving, layout
 from orca_runner.workspace.copies import lease
 from orca_runner.workspace.listing import File, Folder, object_id, tree_id
+from orca_runner.workspace.shadow import Shadow
 from orca_runner.workspace.start import Dependency
 from tests.support import file_operations
 from tests.support.workspaces import Project, Run, state_of, write
@@ -90,6 +91,23 @@ def test_a_large_copy_is_looked_over_by_another_process(project, run, monkeypatc
     with run.lease():
         assert state_of(copy.path) == expected
         assert os.listxattr(copy.path / "empty/inner") == looked == []
+
+
+@pytest.mark.parametrize("helped", [True, False])
+def test_a_large_new_copy_is_written_by_two_processes_or_by_one_if_the_other_fails(
+    project, monkeypatch, helped
+):
+    project.commit({f"only/{folder}/{name}": name for folder in "abcd" for name in "123"})
+    (project.root / "only/d").chmod(0o555)
+    monkeypatch.setattr(halving, "_MANY_FILES", 0)
+    if not helped:
+        monkeypatch.setattr(halving, "_START", "import %s_missing")
+    run, read, blob = project.capture(), [], Shadow.blob
+    monkeypatch.setattr(Shadow, "blob", lambda *args: read.append(1) or blob(*args))
+    with run.lease() as copy:
+        assert state_of(copy.path, skip=[".git"]) == state_of(project.root, skip=[".git", ".orca"])
+    assert len(read) in ((6, 9) if helped else (12,))
+    assert os.listdir(copy.path.with_name("trash")) == []
 
 
 def test_a_copy_has_modes_that_the_umask_would_take_away(project, run):
