@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from multidict import CIMultiDict
@@ -61,6 +61,11 @@ class Call:
     origin: str | None = None
     # Whether it is for a fork's destination, and not for where the agent sent it.
     redirected: bool = False
+
+    def with_body(self, body: bytes) -> "Call":
+        """`body` has no content coding."""
+        headers = tuple(header for header in self.headers if header[0].lower() != "content-encoding")
+        return replace(self, headers=headers, sent=body, body=body)
 
 
 class HungUp(Exception):

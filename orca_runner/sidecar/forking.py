@@ -95,9 +95,7 @@ class Forking:
             message = f"orca stopped the fork: it has cost ${self.model.cost:.4f}, and its limit is reached"
             return replace(error_answer(call.provider, 400, message), done=self._stop_agent)
         if self._graft:
-            body = self._graft.apply(call.body)
-            headers = tuple(header for header in call.headers if header[0].lower() != "content-encoding")
-            call = replace(call, headers=headers, sent=body, body=body)
+            call = call.with_body(self._graft.apply(call.body))
         self._report.notify("debug", "fork.live", {"turn": self.model.calls + 1})
         answer = await self.model.answer(call, dialect)
         if answer.status >= 400 and (is_passing(answer) or answer.status == 401):

@@ -13,9 +13,9 @@ from orca_runner.dialects.dialect import Dialect
 from orca_runner.dialects.registry import by_id
 from orca_runner.dialects.translation import Loss, ReplyTranslator, Translator
 from orca_runner.errors import OrcaError
-from orca_runner.sidecar.exchange import Answer, Call, HungUp, error_answer
+from orca_runner.sidecar.exchange import Answer, Call, HungUp, error_answer, whole
 from orca_runner.sidecar.job import Fork
-from orca_runner.sidecar.retries import once, patiently
+from orca_runner.sidecar.retries import patiently
 from orca_runner.sidecar.upstream import Upstream, route_to
 
 # Those of the agent's headers that speak of its own key or body.
@@ -84,7 +84,7 @@ class LiveModel:
         if reply.comes_whole:
             # Its status is known only at its end.
             try:
-                chunks = once(b"".join([chunk async for chunk in chunks]))
+                chunks = whole(b"".join([chunk async for chunk in chunks]))
             except BaseException:
                 answer.done()
                 raise

@@ -1,7 +1,6 @@
 """Lets an agent work in a scratch copy, while all behind the proxy sees the recorded paths."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import replace
 
 from orca_runner.replay.moves import Moves
 from orca_runner.sidecar.exchange import Answer, Call
@@ -17,9 +16,7 @@ def moved(serve: Serve, places: Mapping[str, str]) -> Serve:
     to_live, to_recorded = Moves(places), Moves({new: old for old, new in places.items()})
 
     async def serve_moved(call: Call, outlet: Outlet) -> None:
-        body = to_recorded.body(call.body)
-        headers = tuple(header for header in call.headers if header[0].lower() != "content-encoding")
-        await serve(replace(call, headers=headers, sent=body, body=body), _Whole(outlet, to_live))
+        await serve(call.with_body(to_recorded.body(call.body)), _Whole(outlet, to_live))
 
     return serve_moved
 

@@ -3,11 +3,11 @@
 import asyncio
 import random
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from orca_runner.sidecar.exchange import Answer, Call, HungUp
+from orca_runner.sidecar.exchange import Answer, Call, HungUp, whole
 from orca_runner.sidecar.upstream import Upstream
 
 ATTEMPTS = 6
@@ -35,7 +35,7 @@ async def patiently(upstream: Upstream, call: Call) -> tuple[Answer, float]:
         attempt += 1
         wait_s = _wait_s(answer.headers, attempt)
         if attempt == ATTEMPTS or wait_s > _LONGEST_WAIT_S or not is_passing(answer) or _SPENT in body:
-            return replace(answer, chunks=once(bytes(body))), began
+            return replace(answer, chunks=whole(bytes(body))), began
         await asyncio.sleep(wait_s)
 
 
@@ -50,7 +50,3 @@ def _wait_s(headers: Mapping[str, str], attempt: int) -> float:
             return max(0.0, float(headers[name]) * unit_s)
     # Spread out, or forks that were refused together would come back together.
     return _FIRST_WAIT_S * 2.0 ** (attempt - 1) * random.uniform(0.75, 1)
-
-
-async def once(body: bytes) -> AsyncIterator[bytes]:
-    yield body

@@ -10,11 +10,11 @@ from typing import Any
 import uvloop
 
 from orca_runner.plain import from_plain
+from orca_runner.sidecar.far_uplink import Loop
 from orca_runner.sidecar.job import Ending, Job, Outcome
 from orca_runner.sidecar.lifeline import Line
 from orca_runner.sidecar.processes import Processes
 from orca_runner.sidecar.session import Session
-from orca_runner.sidecar.tunnel import Loop
 from orca_runner.sidecar.uplink import Uplink
 
 

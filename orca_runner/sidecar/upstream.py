@@ -210,8 +210,7 @@ class Upstream:
         for name in names:
             reason = "the provider would run this tool outside the sandbox, so it is left out"
             self._refusals.refused(Refusal(ascii_excerpt(name), reason, 0, flag="--allow hosted-tools"))
-        headers = tuple(header for header in call.headers if header[0].lower() != "content-encoding")
-        return replace(call, headers=headers, sent=body, body=body)
+        return call.with_body(body)
 
     async def _body(
         self, origin: _Origin, response: aiohttp.ClientResponse, facts: dict[str, str]

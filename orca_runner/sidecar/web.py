@@ -73,7 +73,7 @@ class WebSource(Protocol):
 class Keeping(Protocol):
     """One transfer on its way into the trace."""
 
-    def add(self, chunk: bytes) -> None: ...
+    async def add(self, chunk: bytes) -> None: ...
 
     def end(self) -> asyncio.Future[None]:
         """Done when it is on disk."""
@@ -143,7 +143,7 @@ async def _relay(transfer: Transfer, answer: Answer, keeping: Keeping | None, ou
     async for chunk in answer.chunks:
         transfer.received_bytes += len(chunk)
         if keeping:
-            keeping.add(chunk)
+            await keeping.add(chunk)
         if str(transfer.received_bytes) == length:
             return chunk
         await outlet.send(answer, chunk)

@@ -45,17 +45,23 @@ class _Keeping:
         self._text = bytearray()
         self._decoder = codecs.getincrementaldecoder("utf-8")()
         self._masked = MaskedStream(recorder.masks)
+        self._is_download = False
         self._spool: Spool | None = None
 
-    def add(self, chunk: bytes) -> None:
+    async def add(self, chunk: bytes) -> None:
         if self._transfer.taped:
             return
-        if self._spool is None:
+        if not self._is_download:
             self._text += chunk
             if len(self._text) <= TEXT_LIMIT and _is_text(self._decoder, chunk):
                 return
-            self._spool, chunk = Spool(self._writer.dir), bytes(self._text)
+            self._is_download, chunk = True, bytes(self._text)
             self._text.clear()
+        # Off the event loop, where a slow disk would stall every stream.
+        await asyncio.shield(self._recorder.pen.run(self._spill, chunk))
+
+    def _spill(self, chunk: bytes) -> None:
+        self._spool = self._spool or Spool(self._writer.dir)
         try:
             self._spool.write(self._masked.feed(chunk))
         except OSError:

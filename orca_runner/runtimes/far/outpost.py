@@ -73,11 +73,11 @@ class Outpost:
             self._wire.carry(["dial", address, port], sock)
 
         try:
+            from orca_runner.sidecar.far_uplink import FarUplink
             from orca_runner.sidecar.service import serve
-            from orca_runner.sidecar.tunnel import Tunnel
 
             line = Line(lifeline)
-            serve(line, self._way_in, Tunnel(dial, Line(self._wire.open(["names"]))) if uplink else None)
+            serve(line, self._way_in, FarUplink(dial, Line(self._wire.open(["names"]))) if uplink else None)
         except BaseException:
             # As process 1, we take the agent with us.
             traceback.print_exc()

@@ -17,7 +17,7 @@ from orca_runner.sidecar.uplink import Uplink
 Dial = Callable[[str, int, Socket], None]
 
 
-class Tunnel(Uplink):
+class FarUplink(Uplink):
     def __init__(self, dial: Dial, names: Line) -> None:
         super().__init__(names, names)
         self._dial = dial
