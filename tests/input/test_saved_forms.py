@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from orca_runner.agents import claude_settings, documents
+from orca_runner.agents import documents
 from orca_runner.config.devcontainer import read_devcontainer
 from orca_runner.config.project import load_project
 from orca_runner.config.user import load_user
@@ -38,7 +38,7 @@ FILES = {
         lambda path: load_user(Host({"HOME": "/nowhere", "XDG_CONFIG_HOME": str(path.parents[1])})),
         "café",
     ),
-    ".mcp.json": (MCP, lambda path: claude_settings.load(path)[0], "café"),
+    ".mcp.json": (MCP, lambda path: documents.load_json(path)[0], "café"),
     "opencode.json": (MCP, lambda path: documents.parse(path.read_bytes(), path), "café"),
     "devcontainer.json": (
         '{\n  "build": {"dockerfile": "café"}\n}\n',
