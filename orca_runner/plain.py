@@ -14,4 +14,7 @@ def to_plain(value: object) -> Any:
 
 def from_plain(plain: object, kind: type[T]) -> T:
     """Raises `msgspec.ValidationError`, which names the field that does not fit."""
-    return msgspec.convert(plain, kind, dec_hook=lambda _, text: Path(text))
+    try:
+        return msgspec.convert(plain, kind, dec_hook=lambda _, text: Path(text))
+    except UnicodeEncodeError:
+        raise msgspec.ValidationError("a text that is not UTF-8 stands where no text belongs") from None

@@ -30,9 +30,7 @@ from orca_runner.sharing.staging import drop, put, staging
 from orca_runner.sharing.v0 import plain_entries
 from orca_runner.sidecar.strokes import INPUT_FILE
 from orca_runner.trace import jsontext
-from orca_runner.trace.disk import read_records
-from orca_runner.trace.format import PLACEHOLDERS
-from orca_runner.trace.placeholders import open_vault
+from orca_runner.trace.placeholders import open_vault, read_placeholders
 from orca_runner.trace.reader import Trace
 from orca_runner.trace.redactor import SHORTEST
 from orca_runner.trace.restore import Restorer
@@ -210,7 +208,7 @@ def _strays(contents: Contents, key: bytes) -> Iterator[bytes]:
         name = str(path.relative_to(run_dir))
         if name not in needed and "/objects/" not in name and path.is_file() and not path.is_symlink():
             yield path.read_bytes()
-    named = {record.get("placeholder") for record in read_records(run_dir / PLACEHOLDERS)}
+    named = {record.get("placeholder") for record in read_placeholders(run_dir)}
     yield from (value for name, value in open_vault(run_dir, Vault(key)) if name.decode() not in named)
 
 

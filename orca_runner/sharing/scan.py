@@ -14,14 +14,20 @@ from orca_runner.sharing.contents import BLOB_NAME, Contents, Entry
 from orca_runner.sharing.objects import hex_ids
 from orca_runner.trace import jsontext, streams
 from orca_runner.trace.blobs import Blobs
-from orca_runner.trace.disk import read_records
 from orca_runner.trace.downloads import Download
 from orca_runner.trace.edits import edits_of
 from orca_runner.trace.escapes import Decoded
 from orca_runner.trace.event import is_blob
-from orca_runner.trace.format import EVENTS, PLACEHOLDERS, REDACTIONS, VAULT
+from orca_runner.trace.format import EVENTS, REDACTIONS, VAULT
 from orca_runner.trace.known import KnownValues
-from orca_runner.trace.placeholders import CREDENTIAL, LITERAL, PLACEHOLDER, kind_of, open_vault
+from orca_runner.trace.placeholders import (
+    CREDENTIAL,
+    LITERAL,
+    PLACEHOLDER,
+    kind_of,
+    open_vault,
+    read_placeholders,
+)
 from orca_runner.trace.reader import Trace
 from orca_runner.trace.redactor import SHORTEST, Removal
 from orca_runner.trace.restore import Restorer
@@ -183,7 +189,7 @@ def needs_vault(contents: Contents) -> tuple[str, ...]:
     if not removed:
         return ()
     needed = held(b" ".join(contents.side_files.get(name, b"") for name in _READ_FIRST))
-    checkable = {one.get("placeholder") for one in read_records(trace.dir / PLACEHOLDERS) if "check" in one}
+    checkable = {one.get("placeholder") for one in read_placeholders(trace.dir) if "check" in one}
     for oid, reached in contents.fs.reach(contents.event_trees, whole=True).items():
         if reached.kind == b"blob" and checkable & stranger.missing:
             stranger.learn(contents.fs.read(oid))

@@ -13,12 +13,12 @@ from orca_runner.sharing.contents import TREE_ATTRS
 from orca_runner.sharing.eraser import Eraser
 from orca_runner.trace import edits, jsontext, streams
 from orca_runner.trace.body import Body, to_text
-from orca_runner.trace.disk import append_records, read_records
+from orca_runner.trace.disk import append_records
 from orca_runner.trace.downloads import Download, Spool
 from orca_runner.trace.escapes import Decoded
 from orca_runner.trace.event import Event, is_blob
 from orca_runner.trace.format import PLACEHOLDERS, VAULT
-from orca_runner.trace.placeholders import LITERAL, kind_of, open_vault
+from orca_runner.trace.placeholders import LITERAL, kind_of, open_vault, read_placeholders
 from orca_runner.trace.reader import Trace
 from orca_runner.trace.restore import Restorer
 from orca_runner.trace.vault import Vault
@@ -65,9 +65,7 @@ def scrub_events(
         if kind_of(name) != LITERAL and eraser.is_clean(spelling):
             vault.add(name, spelling)
     append_records(run_dir / VAULT, vault.unwritten)
-    unknown = [
-        one for one in read_records(trace.dir / PLACEHOLDERS) if one.get("placeholder") in restorer.missing
-    ]
+    unknown = [one for one in read_placeholders(trace.dir) if one.get("placeholder") in restorer.missing]
     append_records(run_dir / PLACEHOLDERS, unknown)
 
     manifest = {key: value for key, value in restorer.value(trace.manifest).items() if key not in _SEALED}

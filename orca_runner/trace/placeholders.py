@@ -19,6 +19,7 @@ PLACEHOLDER = re.compile(rb"<secret:([a-z0-9_]{1,32}):[0-9a-f]{8}>")
 CREDENTIAL = b"<secret:credential:00000000>"
 # The kind of a text that was itself one of the run's placeholders.
 LITERAL = "literal"
+_FIELDS = {"rule": str, "identifier": str, "placeholder": str, "count": int}
 
 
 def check_value(salt: str, value: bytes) -> str:
@@ -32,6 +33,15 @@ def kind_of(placeholder: bytes) -> str:
 def open_vault(run_dir: Path, vault: Vault) -> Iterator[tuple[bytes, bytes]]:
     """The placeholders that the key opens, with their values."""
     return filter(None, map(vault.read, read_records(run_dir / VAULT)))
+
+
+def read_placeholders(run_dir: Path) -> Iterator[dict[str, Any]]:
+    """The records of placeholders.jsonl, without those that are damaged."""
+    for record in read_records(run_dir / PLACEHOLDERS):
+        if "placeholder" in record and all(
+            type(record[key]) is _FIELDS[key] for key in _FIELDS.keys() & record
+        ):
+            yield record
 
 
 class Placeholders:
@@ -75,11 +85,10 @@ class Placeholders:
 
     def summary(self) -> dict[str, Any]:
         """The content of redactions.json."""
-        keys = ("rule", "identifier", "placeholder", "count")
-        logged = (record for record in read_records(self._dir / PLACEHOLDERS) if record.keys() >= set(keys))
+        logged = (record for record in read_placeholders(self._dir) if record.keys() >= _FIELDS.keys())
         return {
             "policy_version": POLICY_VERSION,
-            "records": [{key: one[key] for key in keys} for one in logged],
+            "records": [{key: one[key] for key in _FIELDS} for one in logged],
         }
 
     def _clue(self, name: bytes) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import zstandard
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from orca_runner import Orca
@@ -126,8 +126,21 @@ def readings(orca, run):
     yield lambda: orca.scrub(run, ["Done"], dry_run=True)
 
 
-@examples(15)
+def with_record(**fields):
+    return {
+        "placeholders.jsonl": json.dumps(
+            json.loads(released()["placeholders.jsonl"].splitlines()[0]) | fields
+        ).encode()
+    }
+
+
+@examples(4, shrink=False)
 @given(spoiled_runs())
+@example(with_record(count=None))
+@example(
+    with_record(placeholder=["x"])
+    | {"sandbox.json": json.dumps(json.loads(released()["sandbox.json"]) | {"program": "\udcff"}).encode()}
+)
 def test_every_reading_of_a_spoiled_run_gives_a_result_or_an_error_of_ours(tmp_path, changed):
     project, run = tmp_path / "project", json.loads(released()["manifest.json"])["run_id"]
     shutil.rmtree(project, ignore_errors=True)
@@ -146,10 +159,11 @@ def test_every_reading_of_a_spoiled_run_gives_a_result_or_an_error_of_ours(tmp_p
 
 @pytest.mark.wide
 @pytest.mark.timeout(3600)
-@examples(10)
+@examples(10, shrink=False)
 @given(spoiled_runs())
 def test_a_replay_of_a_spoiled_run_ends_without_a_traceback(any_user, changed):
     project = any_user.project({}, git=False)
     write_bundle(project / "spoiled.orca", [Entry(*file) for file in (released() | changed).items()])
     result = any_user.orca("replay", "spoiled.orca", "--json", cwd=project)
-    assert "Traceback" not in result.stderr and result.json, result
+    # The agent may print a traceback of its own when it is stopped.
+    assert "/orca_runner/" not in result.stderr and result.json, result

@@ -120,6 +120,25 @@ def grows_faster(parse, start, unit):
     return all(cpu_s(parse, large) > 0.2 + 3 * FACTOR * cpu_s(parse, small) for _ in range(2))
 
 
+@pytest.mark.parametrize(
+    ("name", "start", "unit"),
+    [
+        ("reply", "", " "),
+        ("reply", "x\n{", "{"),
+        ("host", "[", ":"),
+        ("dockerfile", "", "\n"),
+        ("toml", "", "a."),
+    ],
+)
+def test_time_grows_with_the_text_for_the_likeliest_pieces(name, start, unit):
+    assert not grows_faster(PARSERS[name][0], start, unit)
+
+
+@pytest.mark.wide
+def test_the_measure_notices_quadratic_time():
+    assert grows_faster(lambda text: sum(n * m for n in range(len(text) // 25) for m in range(n)), "", "a")
+
+
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("name", [wide(name) for name in PARSERS])
 def test_time_grows_with_the_text_whatever_is_repeated(name):

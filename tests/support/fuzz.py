@@ -3,7 +3,7 @@
 import json
 from itertools import pairwise
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 
 _EVERYDAY = 100
@@ -12,9 +12,10 @@ settings.register_profile("everyday", max_examples=_EVERYDAY, derandomize=True, 
 settings.register_profile("long", max_examples=30 * _EVERYDAY, derandomize=False, print_blob=True, **_USUAL)
 
 
-def examples(everyday):
+def examples(everyday, *, shrink=True):
     """For a test that needs more or fewer than most. The long run scales it like the others."""
-    return settings(max_examples=everyday * settings().max_examples // _EVERYDAY)
+    phases = list(Phase) if shrink else [Phase.explicit, Phase.generate]
+    return settings(max_examples=everyday * settings().max_examples // _EVERYDAY, phases=phases)
 
 
 ODD_TEXTS = [
