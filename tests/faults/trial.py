@@ -52,7 +52,9 @@ class Trial:
                 if time.monotonic() > deadline:
                     left = left or [command_of(pid) for pid in self._processes()]
                     kill(self._processes())
-            self.result = lab.Result(argv, code.result(), *(_read(file) for file in (out, err)))
+            # A blow from the model's thread may outlast its victims.
+            with self._lock:
+                self.result = lab.Result(argv, code.result(), *(_read(file) for file in (out, err)))
         assert not left, f"still running: {left}\n{self.result}"
         return self
 
