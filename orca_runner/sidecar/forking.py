@@ -55,7 +55,7 @@ class Forking:
             if not self.live:
                 return await self._leave_at(exchange, found, call, dialect, snapshot)
         elif isinstance(found, Miss) and not self.live:
-            if self._awaited(asides=False) and not self._fork.loose:
+            if (self._awaited(asides=False) or self._player.is_stray(call)) and not self._fork.loose:
                 return await self._player.miss(call, found)
             seq = -1 if found.nearest_seq is None else found.nearest_seq
             self._report.diverged("major", f"went live: {found.reason}", seq, rung=4)

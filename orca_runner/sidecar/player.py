@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 
 from orca_runner.dialects.dialect import Dialect
+from orca_runner.dialects.wire import NOT_JSON
 from orca_runner.replay.calls import call_key
 from orca_runner.replay.outcomes import Drifted, Exact, Miss
 from orca_runner.replay.retrieval import rule_of
@@ -15,6 +16,7 @@ from orca_runner.sidecar.proof import TreeProof
 from orca_runner.sidecar.recording import Recorded, Recording
 from orca_runner.sidecar.report import Report
 from orca_runner.sidecar.retrieval import Retrievals
+from orca_runner.sidecar.tools import Asked
 from orca_runner.sidecar.trees import Snapshot
 
 # Where the recorded agent hung up, the live one gets as long to do so, and a margin, up to this.
@@ -26,8 +28,16 @@ _INHERITED = ("upstream", "served_by", "files_set_to", "instruction")
 
 class Player:
     def __init__(
-        self, recording: Recording, proof: TreeProof, report: Report, stop_agent: Callable[[], None]
+        self,
+        recording: Recording,
+        proof: TreeProof,
+        report: Report,
+        stop_agent: Callable[[], None],
+        *,
+        harness: bool,
     ) -> None:
+        """With `harness`, the agent is a product that we know, whose work is all in requests with tools."""
+        self._has_side_calls = harness and any(each.question.tools for each in recording.answered)
         self._recording = recording
         self._proof = proof
         self._report = report
@@ -41,6 +51,7 @@ class Player:
         self.retrievals = Retrievals(recording)
         self.exact = 0
         self.reordered = 0
+        self.strays = 0
 
     @property
     def halted(self) -> bool:
@@ -65,11 +76,26 @@ class Player:
             return self.retrievals.find(call) is not None
         return (call.provider, call_key(call.method, call.path, call.body)) in self._recording.other_calls
 
+    def is_stray(self, call: Call) -> bool:
+        """Whether it asks for a title or the like, which the recorded agent never got round to."""
+        exchanges = self._recording.exchanges
+        if not (self._has_side_calls and call.dialect) or any(
+            not exchanges[seq].question.tools for seq in self._recording.tape.unused
+        ):
+            return False
+        try:
+            return Asked(call.dialect, call.dialect.with_path(call.path, call.body)).errand is not None
+        except NOT_JSON:
+            return False
+
     async def miss(self, call: Call, found: Miss) -> Answer:
         if call.body in self._abandoned:
             # Not 400, at which Claude Code would rewrite the request and try again.
             message = "orca: the recorded agent gave up on this request, so it has no answer"
             return error_answer(call.provider, 403, message)
+        if self.is_stray(call):
+            self.strays += 1
+            return error_answer(call.provider, 403, "orca: the recorded agent did not make this side request")
         # A body that was no request at all, and its refusal, were recorded as another call.
         return await self._answer_other(call) if self.knows(call) else self._halt(call, found)
 

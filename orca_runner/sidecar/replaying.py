@@ -1,5 +1,6 @@
 """The parts that only a run with a tape has, and its verdict."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -31,7 +32,7 @@ class Replaying:
         self.recording = recording
         self._trees = TreeProof(recording, trees, report)
         self.report = report
-        self.player = Player(recording, self._trees, report, stop_agent)
+        self.player = Player(recording, self._trees, report, stop_agent, harness=job.harness)
         self.source: Source = self.player
         self.forking: Forking | None = None
         if job.fork and upstream:
@@ -49,6 +50,7 @@ class Replaying:
             await trees.at_end(tree)
         await pen.idle()
         unused = recording.tape.unused if on_tape else []
+        strays = Counter({"side-request": self.player.strays})
         proof = Proof(
             exchanges=len(recording.answered),
             exact=self.player.exact,
@@ -59,7 +61,7 @@ class Replaying:
             trees_total=trees.total,
             trees_unsettled=trees.unsettled,
             divergences=tuple(report.divergences),
-            normalised=dict(recording.tape.normalised + trees.normalised),
+            normalised=dict(recording.tape.normalised + trees.normalised + strays),
             placeholders=tuple(report.placeholders),
             halt=report.halt,
             retrieval=(len(self.player.retrievals.served), self.player.retrievals.total),

@@ -120,6 +120,19 @@ def test_a_title_may_come_late_or_never(rig):
     assert (outcome.exit_code, outcome.proof.unused) == (0, 1)
 
 
+@pytest.mark.parametrize(
+    ("harness", "extra", "exit_code"), [(True, TITLE, 0), (False, TITLE, 1), (True, question("More."), 1)]
+)
+def test_only_a_known_agent_may_ask_for_a_title_that_was_not_recorded(
+    rig, recorded, harness, extra, exit_code
+):
+    replay = rig.replay(recorded, strict=True, harness=harness)
+    fix(replay)
+    assert replay.ask(extra).status >= 400
+    outcome = replay.finish()
+    assert (outcome.exit_code, outcome.proof.normalised.get("side-request", 0)) == (exit_code, 1 - exit_code)
+
+
 @pytest.mark.parametrize(("agent_exit", "exit_code"), [(0, 1), (7, 7)])
 def test_a_conversation_left_unfinished_is_no_success(rig, recorded, agent_exit, exit_code):
     replay = rig.replay(recorded)
