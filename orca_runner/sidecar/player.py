@@ -84,7 +84,7 @@ class Player:
         ):
             return False
         try:
-            return Asked(call.dialect, call.dialect.with_path(call.path, call.body)).errand is not None
+            return Asked(call.dialect, call.dialect.with_path(call.path, call.body)).is_errand
         except NOT_JSON:
             return False
 

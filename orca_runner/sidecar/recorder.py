@@ -47,9 +47,11 @@ class _Draft:
 class Recorder:
     """The scribe of a run that keeps its exchanges. All of its work is done on `pen`'s thread."""
 
-    def __init__(self, log: RunLog, pen: Worker, routes: Sequence[Route], *, digests: bool) -> None:
-        """With `digests`, the answers to embeddings and rerankings are not kept."""
-        self._digests = digests
+    def __init__(
+        self, log: RunLog, pen: Worker, routes: Sequence[Route], *, digests: bool, harness: bool
+    ) -> None:
+        """With `digests`, the answers to embeddings and rerankings are not kept. For `harness`, see `Job`."""
+        self._digests, self._harness = digests, harness
         self._contexts: set[int] = set()
         self._log = log
         self._pen = pen
@@ -139,7 +141,7 @@ class Recorder:
             "model",
             turn,
             {"model": asked.model, "dialect": dialect.id, "messages": asked.entries, "tools": asked.tools}
-            | {"errand": asked.errand},
+            | {"errand": (self._harness and asked.is_errand) or None},
             {
                 "model": reply.model or asked.model,
                 "stop_reason": "error" if status >= 400 else reply.stop_reason,

@@ -98,7 +98,13 @@ class Session:
             source = self._upstream = Upstream(
                 job.routes, destination, self._dialer, self._refusals, self._notify, self._renewals
             )
-            scribe = Recorder(self._log, self._pen, job.routes, digests=job.egress.live.retrieval_digest)
+            scribe = Recorder(
+                self._log,
+                self._pen,
+                job.routes,
+                digests=job.egress.live.retrieval_digest,
+                harness=job.harness,
+            )
         if recording is not None:
             report = Report(self._log, self._pen, self._notify)
             self._replay = Replaying(job, recording, report, trees, self._upstream, self._stop_agent)

@@ -1,7 +1,6 @@
 """Which tool calls are still unanswered, and whether one of them may be at work. No I/O."""
 
 import re
-import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -87,14 +86,9 @@ class Asked:
         return texts
 
     @property
-    def errand(self) -> int | None:
-        """For a short request without tools, a mark that those with the same instructions share."""
-        if self.tools or self.entries > _ERRAND_ENTRIES:
-            return None
-        told = [each for each in (self.whole.system, *self.whole.messages) if each and each.role == "system"]
-        texts = [block.text for message in told for block in message.blocks if isinstance(block, Text)]
-        # The last, as Claude Code's first is a stamp.
-        return zlib.crc32(texts[-1].encode(errors="replace")) & 0xFFFF if texts else None
+    def is_errand(self) -> bool:
+        """Whether it has the form of a request for a title or the like."""
+        return not self.tools and self.entries <= _ERRAND_ENTRIES
 
     def continues(self, earlier: "Asked") -> bool:
         return self._opening == earlier._opening

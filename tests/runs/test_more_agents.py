@@ -93,7 +93,8 @@ def with_agent(user, name):
 def assert_faithful(user, project, recorded, key):
     assert [where for where, data in stored_bytes(recorded.json["runDir"]) if key.encode() in data] == []
     report, result = replay_report(user, project)
-    assert (result.returncode, report["matchedExact"]) == (0, report["exchanges"]), result
+    # Kilo asks for a title as it exits, if at all.
+    assert (result.returncode, report["matchedExact"] + report["unused"]) == (0, report["exchanges"]), result
     assert user.orca("apply", recorded.json["runId"], cwd=project).returncode == 0
     assert MENDED in (project / "calc.py").read_text()
 

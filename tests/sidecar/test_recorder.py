@@ -116,12 +116,13 @@ def test_a_title_that_races_a_tool_unsettles_only_itself(rig):
     assert run.unsettled() == [False, True, False]
 
 
-def test_a_title_after_the_last_turn_is_no_work_but_a_closing_request_is(rig):
-    run = rig.record(rig.origin(says("hi")).url)
-    for request in (TITLE, question("Go."), TITLE, question("Sum up.", system="Be brief.", tools=[])):
+@pytest.mark.parametrize("harness", [True, False])
+def test_a_known_agents_title_after_the_last_turn_is_no_work(rig, harness):
+    run = rig.record(rig.origin(says("hi")).url, harness=harness)
+    for request in (TITLE, question("Go."), TITLE):
         run.ask(request)
     pairs = list(zip(run.events("model.request"), run.events("model.response"), strict=True))
-    assert [request.seq in asides(pairs) for request, _ in pairs] == [True, False, True, False]
+    assert [request.seq in asides(pairs) for request, _ in pairs] == [True, False, harness]
 
 
 def test_a_sub_agent_is_unsettled_for_as_long_as_it_works(rig):
