@@ -61,6 +61,8 @@ class TextRule:
     items: str = ""
     # The value is the end of a longer text, and only how much of it is shown may differ.
     window: bool = False
+    # The value marks where the middle was cut out, by bytes. Values of other lengths move that cut a little.
+    cut: bool = False
     # It has no values. The text lists files, and only their order may differ.
     listing: bool = False
     # Two values that both have this form must be equal.
@@ -154,6 +156,8 @@ TEXT_RULES = (
         r"^<available_skills>$((?s:.*?))^</available_skills>",
         items=r"(?s)<skill>.*?</skill>",
     ),
+    TextRule("output-cut", Place.FRAME, r"…(\d{1,12}) tokens truncated…", tool=CODEX_TOOLS, cut=True),
+    *_frame("command-stamp", CODEX_TOOLS, r"^Warning: truncated output \(original token count: (\d+)\)$"),
     TextRule(
         "output-window",
         Place.FRAME,

@@ -16,6 +16,8 @@ _SECRET = re.compile(rf"""{_PLACEHOLDER.pattern}|[^\s"'`<>]+|-----BEGIN [A-Z ]+-
 _EXCERPT_BEFORE, _EXCERPT_AFTER = 40, 60
 _WORD_CHARACTERS = string.ascii_letters + string.digits + "_-+/."
 _LONGEST_WORD = 200
+# In characters, on each side. Codex counts four as a token.
+_CUT_SLACK = 32
 
 
 class Masked(NamedTuple):
@@ -61,7 +63,9 @@ def mask(text: str, rules: tuple[TextRule, ...]) -> Masked:
     pieces = split_reminders(text)
     for position, piece in enumerate(pieces):
         for rule in HARNESS_RULES if position % 2 else rules:
-            if not (rule.mapped or rule.window or rule.listing) and (spans := value_spans(rule, piece)):
+            if not (rule.mapped or rule.window or rule.cut or rule.listing) and (
+                spans := value_spans(rule, piece)
+            ):
                 values = [piece[start:end] for start, end in spans]
                 hidden.setdefault(rule.name, []).extend(values)
                 edges = [0, *(edge for span in spans for edge in span), len(piece)]
@@ -85,6 +89,17 @@ def same_ending(rule: TextRule, recorded: str, live: str) -> bool:
         return False
     shorter, longer = sorted((a[1], b[1]), key=len)
     return longer.endswith(shorter)
+
+
+def same_around_cut(rule: TextRule, recorded: str, live: str) -> bool:
+    """Whether both are one text with its middle cut out, if at slightly different places."""
+    a, b = (re.split(rule.pattern, text) for text in (recorded, live))
+    if not len(a) == len(b) == 3 or abs(int(a[1]) - int(b[1])) > _CUT_SLACK // 2:
+        return False
+    sides = (sorted((a[0], b[0]), key=len), sorted((a[2][::-1], b[2][::-1]), key=len))
+    return all(
+        longer.startswith(shorter) and len(longer) - len(shorter) <= _CUT_SLACK for shorter, longer in sides
+    )
 
 
 def value_spans(rule: TextRule, text: str) -> list[tuple[int, int]]:

@@ -19,6 +19,7 @@ from orca_runner.replay.text import (
     excerpts,
     fills_placeholders,
     mask,
+    same_around_cut,
     same_ending,
     split_reminders,
     value_spans,
@@ -116,8 +117,10 @@ class ValueComparer:
         if a.text == b.text:
             return None
         for rule in text_rules:
-            if (rule.window and same_ending(rule, a.text, b.text)) or (
-                rule.listing and by_file(a.text) == by_file(b.text)
+            if (
+                (rule.window and same_ending(rule, a.text, b.text))
+                or (rule.cut and same_around_cut(rule, a.text, b.text))
+                or (rule.listing and by_file(a.text) == by_file(b.text))
             ):
                 self.finding.rules.add(rule.name)
                 return None
