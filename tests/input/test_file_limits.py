@@ -17,7 +17,7 @@ from orca_runner.trace.jsontext import MOST_VALUES, STORED_LEVELS
 from orca_runner.workspace.bundles import MARK
 from orca_runner.workspace.scanner import MAX_FILE_BYTES
 from tests.input.capped import MIB, capped, hollow, refusal
-from tests.support.lab import wide
+from tests.support.lab import users, wide
 from tests.support.runs import succeeded
 
 EXAMPLE = next((Path(__file__).parents[2] / "spec/examples").glob("run_*"))
@@ -66,7 +66,7 @@ def test_a_settings_file_may_have_1_mib_and_100_levels(any_user, name):
 
 
 @pytest.mark.wide
-@pytest.mark.parametrize("user", [("docker", "root")], indirect=True, ids="-".join)
+@users(wide=["docker-root"])
 def test_a_devcontainer_may_have_1_mib_and_100_levels(user, busybox_image):
     content = f'{{"image": "{busybox_image}", "a": {nested(99)}}}'.ljust(MAX_SETTINGS_BYTES)
     project, orca = user.project({"devcontainer.json": content}), capped(user, 1024)
