@@ -138,6 +138,8 @@ TEXT_RULES = (
         r'\{"chunk_id":"([0-9a-f]+)","wall_time_seconds":([\d.e-]+),'
         r'(?:"(?:exit_code|session_id)":-?\d+,)*(?:"original_token_count":(\d+),)?',
     ),
+    # Gemini CLI puts a line break after what a command has printed in its first 200 ms.
+    *_frame("log-break", "read_background_output", r"(?<=\n)(\n+)|(\n+)\Z"),
     *_frame("process-group", _GEMINI_SHELL, r"^Process Group PGID: (\d+)(?:\n</untrusted_context>)?\Z"),
     *_frame(
         PROCESS_ID,
