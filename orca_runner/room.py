@@ -9,8 +9,9 @@ from pathlib import Path
 _LEAST_BYTES, _LEAST_FILES = 1 << 20, 100
 
 
-def for_want_of_room(error: OSError) -> bool:
-    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+def for_want_of_room(error: Exception) -> bool:
+    """By its words, as libgit2 gives no number."""
+    return any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT))
 
 
 def full_disk(*folders: Path) -> Path | None:

@@ -10,6 +10,8 @@ from pathlib import Path
 import msgspec
 import pygit2
 
+from orca_runner.errors import TraceError
+from orca_runner.room import for_want_of_room
 from orca_runner.sharing.contents import Contents, Entry, object_name
 from orca_runner.sharing.eraser import Eraser
 from orca_runner.sharing.objects import Objects, Reached, hex_ids
@@ -129,7 +131,10 @@ class GitScrub:
                 if changed or not self._eraser.is_clean(data):
                     index.write()
                     data = path.read_bytes()
-            except (pygit2.GitError, OSError, ValueError):
+            except (pygit2.GitError, OSError, ValueError) as error:
+                if for_want_of_room(error):
+                    hint = "nothing was changed; make room there, or set TMPDIR"
+                    raise TraceError(f"cannot write in {folder}: {error}", hint) from error
                 if any(oid in data for oid in moved):
                     return {}
         return {b"index": data} if self._eraser.is_clean(data) else {}

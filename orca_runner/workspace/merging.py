@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from orca_runner.errors import WorkspaceError
 from orca_runner.workspace import nofollow, paths
 from orca_runner.workspace.edits import Edit, Edits, Side
 from orca_runner.workspace.listing import git_mode
@@ -164,6 +165,17 @@ def _placeholders(data: bytes) -> set[bytes]:
 
 def merged(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
     """None where the two conflict."""
+    import pygit2
+
+    try:
+        return _merged(base, ours, theirs)
+    except (pygit2.GitError, OSError) as error:
+        # No fault of the edit's, so it is no conflict.
+        message = f"nothing was applied, as a merge failed in the temporary folder: {error}"
+        raise WorkspaceError(message, "make room there, or set TMPDIR, and apply again") from error
+
+
+def _merged(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
     import pygit2
 
     # Through trees, because pygit2's merge of single files returns text and not bytes.

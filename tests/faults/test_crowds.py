@@ -128,19 +128,20 @@ def beside(world, first, held, second):
 
     with ThreadPoolExecutor(1) as pool:
         done = [Trial(world, known[first], Moment("orca", 0, start_second)).run(), later[0].result()]
-    return [succeeded(trial.result).json for trial in done]
+    return [succeeded(trial.result) for trial in done]
 
 
 @pytest.mark.wide
 def test_a_recording_waits_for_an_apply(world):
     world.reset("record")
     _, recorded = beside(world, "apply", (world.project / "a/made.txt").exists, "record")
-    checks.started_from_a_whole_checkout(world, recorded["runId"])
+    checks.started_from_a_whole_checkout(world, recorded.json["runId"])
 
 
 @pytest.mark.wide
 @pytest.mark.parametrize("second", ["gc", "scrub", "reimport"])
 def test_a_run_is_not_taken_from_under_its_replay(world, second):
     world.reset()
-    replayed, _ = beside(world, "replay spare", lambda: any(world.state.glob("live/run_*")), second)
-    assert replayed["matchedExact"] == checks.EXCHANGES
+    replayed, other = beside(world, "replay spare", lambda: any(world.state.glob("live/run_*")), second)
+    assert replayed.json["matchedExact"] == checks.EXCHANGES
+    assert other.json["runs"] == [] if second == "gc" else "run.waiting" in other.stderr, other

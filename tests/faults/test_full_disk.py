@@ -8,6 +8,7 @@ from tests.faults import checks
 from tests.faults.disk import disk_at
 from tests.faults.points import shares, struck
 from tests.support import lab
+from tests.support.runs import fingerprint
 
 pytestmark = pytest.mark.xdist_group("faults")
 
@@ -64,3 +65,19 @@ def test_a_full_disk_loses_nothing(world, command, engine, place, clock, share, 
         assert world.orca.verify(world.base).ok, "a run cannot be read while the disk is full"
         disk.make_room()
         checks.after(trial, command, unattended=False)
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("command", ["apply", "scrub"])
+def test_a_full_temporary_folder_changes_nothing(world, command):
+    """libgit2 works there. It has room for the first file, and not for the second."""
+    with disk_at(world.home / "tmp") as disk:
+        world.reset()
+        disk.fill(inodes=False)
+        before = fingerprint(world.runs)
+        arguments = ["--match", "gone.txt", "--no-check"] * (command == "scrub")
+        result = world.user.orca(command, world.base, *arguments, "--json", cwd=world.project)
+    assert result.returncode == 1, result
+    checks.cause_is_named(result, "No space left")
+    checks.checkout_is_intact(world)
+    assert fingerprint(world.runs) == before
