@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+from contextlib import suppress
 
 from orca_runner import Orca
 from orca_runner.host import Host
@@ -166,7 +167,9 @@ def nothing_is_left(world, engine):
     left = list(world.state.glob("live/run_*"))
     if engine and engine.process.poll() is None:
         left += engine.leftovers()
-        eventually(lambda: left or not engine.contained(), "the containers' processes to end")
+        with suppress(AssertionError):
+            eventually(lambda: left or not engine.running(), "the containers' processes to end")
+        left += engine.running()
     assert not left, f"left behind: {left}"
 
 

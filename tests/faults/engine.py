@@ -5,7 +5,7 @@ import tempfile
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from tests.faults.processes import family
+from tests.faults.processes import command_of, family, kill
 from tests.support.engines import answering
 from tests.support.runs import eventually, processes_mentioning
 
@@ -43,10 +43,18 @@ class Engine:
                 client.remove_container(container["Id"], v=True, force=True)
             for volume in client.volumes()["Volumes"] or ():
                 client.remove_volume(volume["Name"], force=True)
+        kill(self.contained())
 
     def contained(self):
         """The processes of its containers, with the shims that hold them."""
-        return family(processes_mentioning(f"-address\0{self._folder}/"))
+        return family(self._shims())
+
+    def running(self):
+        """Without the shims: an engine that is killed as it starts a container may forget its own."""
+        return [command_of(pid) for pid in set(self.contained()) - set(self._shims())]
+
+    def _shims(self):
+        return processes_mentioning(f"-address\0{self._folder}/")
 
     def leftovers(self):
         with closing(answering(self.url)) as client:
