@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from orca_runner.runtimes.far.visit import Visit
 
 _POLL_S = 0.25
+_SEALING_S = 5.0
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,7 @@ def _link_here(
         sandbox.hold(box)
     meanwhile()
     line = Line(_accept(listener, sandbox))
+    stack.push(lambda failure, *_: _let_seal(sandbox) if failure and site.started.exists() else None)
     stack.callback(line.close)
     for _ in range(2 if uplink else 0):
         ours, theirs = socket.socketpair()
@@ -107,6 +110,20 @@ def _link_here(
             line.send("uplink", fds=[theirs.fileno()])
         threading.Thread(target=lend, args=(Line(ours),), daemon=True).start()
     return Link(sandbox, line, SimpleQueue(), site)
+
+
+def _let_seal(sandbox: Sandbox) -> None:
+    """Its lifeline has broken, so it is sealing the run. Only it holds what the user has typed."""
+    deadline = time.monotonic() + _SEALING_S
+    while time.monotonic() < deadline:
+        try:
+            if sandbox.sidecar_failure() is not None:
+                return
+            time.sleep(0.02)
+        except KeyboardInterrupt:
+            continue
+        except OrcaError:
+            return
 
 
 def _accept(listener: socket.socket, sandbox: Sandbox) -> socket.socket:

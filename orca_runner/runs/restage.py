@@ -25,7 +25,7 @@ from orca_runner.runtimes.choice import choose_runtime, is_cut_off
 from orca_runner.runtimes.unboxed import Unboxed
 from orca_runner.sharing.carried import DEPENDENCIES_FILE, carried_trees, unpacked
 from orca_runner.sidecar.egress import NETWORK_FILE
-from orca_runner.sidecar.strokes import INPUT_FILE
+from orca_runner.sidecar.strokes import INPUT_FILE, Typing
 from orca_runner.trace.reader import Trace
 from orca_runner.trace.restore import Restorer
 from orca_runner.trace.vault import user_key
@@ -103,6 +103,9 @@ def restage(
         every_turn=recipe.every_turn and options.fs,
     )
     piped, typing, timeout_s = read_input(trace, stored[INPUT_FILE] if agent else None, reporter)
+    if agent and recipe.terminal and not typing and "exit_code" not in trace.manifest:
+        # Its sidecar was killed, and any keys went with it. The agent must not wait for them for ever.
+        typing = Typing(cut_off=True)
     if typing:
         # A fork keeps its own, which is timed by its own turns.
         del stored[INPUT_FILE]

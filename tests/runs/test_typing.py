@@ -1,6 +1,7 @@
 """Sessions typed into a terminal: recorded, replayed, forked and compared."""
 
 import json
+import os
 import signal
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,7 @@ from tests.support.runs import (
     AGENT_FILES,
     SUPPORT,
     eventually,
+    processes_mentioning,
     provider_env,
     replays_exactly,
     sh,
@@ -147,6 +149,33 @@ def test_a_fork_that_meets_a_new_question_with_nobody_there_is_an_error(any_user
     assert (
         compared.json[1]["verdict"] == "error" and "nobody was at the keyboard" in compared.json[1]["error"]
     )
+
+
+def test_signals_in_a_row_do_not_lose_what_was_typed(any_user):
+    project = any_user.project(FILES)
+    with session(any_user, project, ["Done."], *CHAT) as (terminal, _):
+        terminal.wait_for("Ready 0>")
+        terminal.enter("One job")
+        terminal.wait_for("Ready 2>")
+        while terminal.child.isalive():
+            terminal.child.kill(signal.SIGHUP)
+    run_dir = last_run(any_user, project)
+    assert "One job" in (run_dir / "stdin.json").read_text()
+
+
+@pytest.mark.wide
+def test_a_session_whose_keys_went_with_its_sidecar_does_not_replay_for_ever(any_user):
+    project = any_user.project(FILES)
+    with session(any_user, project, ["Done."], *CHAT) as (terminal, _):
+        terminal.wait_for("Ready 0>")
+        terminal.enter("One job")
+        terminal.wait_for("Ready 2>")
+        for pid in processes_mentioning(f"orca_runner.sidecar\0{any_user.home}"):
+            os.kill(int(pid), signal.SIGKILL)
+        terminal.wait_for("sidecar")
+    assert not (last_run(any_user, project) / "stdin.json").exists()
+    replayed = any_user.orca("replay", "--json", cwd=project)
+    assert (replayed.returncode, replayed.json["unused"]) == (1, 1), replayed
 
 
 @pytest.mark.wide
