@@ -4,6 +4,8 @@ import os
 import subprocess
 from contextlib import contextmanager
 
+from tests.support import lab
+
 _ROOMY = "size=64m,nr_inodes=20k"
 
 
@@ -31,6 +33,7 @@ class Disk:
 
 @contextmanager
 def disk_at(folder):
+    lab.need(os.getuid() == 0 and lab.network_is_private(), "root in the lab, to mount a small disk")
     folder.mkdir(parents=True, exist_ok=True)
     subprocess.run(["mount", "-t", "tmpfs", "-o", f"{_ROOMY},mode=700", "small", folder], check=True)
     try:
