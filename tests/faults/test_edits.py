@@ -1,11 +1,13 @@
 """Moments in keeping and applying edits that are too narrow for a seeded blow to be sure of."""
 
+import errno
 import os
 import shutil
 
 import pytest
 
 from orca_runner.errors import OrcaError
+from orca_runner.workspace import nofollow
 from orca_runner.workspace.apply import apply
 from orca_runner.workspace.pending import pending_dir, waiting
 from orca_runner.workspace.snapshots import Snapshotter
@@ -31,25 +33,21 @@ def committed(project):
     return run
 
 
-def test_a_new_ignored_file_that_finds_no_room_is_kept_once_there_is(project):
-    run, built = project.capture(), os.urandom(1 << 16)
+def test_a_new_ignored_file_that_finds_no_room_is_kept_once_there_is(project, monkeypatch):
+    def no_room(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    run = project.capture()
     folder = pending_dir(project.host, project.root, run.id)
-    with (
-        run.lease() as copy,
-        Snapshotter(copy.path, run.dir, run.start, copy.listing) as snapshots,
-        disk_at(folder.parent) as disk,
-    ):
-        write(copy.path, {"dist/app": built})
-        (folder.parent / "spare").write_bytes(bytes(1 << 14))
-        disk.fill(inodes=False)
-        # Room for the list of edits, but not for the file.
-        (folder.parent / "spare").unlink()
-        with pytest.raises(OSError, match="No space left"):
+    with run.lease() as copy, Snapshotter(copy.path, run.dir, run.start, copy.listing) as snapshots:
+        write(copy.path, {"dist/app": "built"})
+        # A disk that has room again a moment later, for the list of edits.
+        with monkeypatch.context() as patch, pytest.raises(OSError, match="No space left"):
+            patch.setattr(nofollow, "copy_all", no_room)
             snapshots.finish(folder)
-        disk.make_room()
         assert snapshots.finish(folder).pending
-        bring_home(run)
-    assert (project.root / "dist/app").read_bytes() == built
+    bring_home(run)
+    assert (project.root / "dist/app").read_text() == "built"
 
 
 def test_commits_that_find_no_room_still_wait(project):
