@@ -1,9 +1,11 @@
-# orca itself, on any BASE that has apt and Python 3.11 or later among its packages.
+# orca itself, on any BASE that has apt, and Python 3.14 or later as python3.
 # `orca image build` supplies the context: requirements.txt, and in site/ the very code that it runs.
-ARG BASE=debian:trixie-slim
+ARG BASE=python:3.14-slim-trixie
 FROM ${BASE}
 
 USER root
+RUN python3 -c 'import sys; sys.exit(sys.version_info < (3, 14))' \
+ || (echo 'orca needs Python 3.14 or later as python3; give a --base that has it' >&2; exit 1)
 RUN (python3 -c 'import ensurepip' && command -v git) >/dev/null 2>&1 \
  || (apt-get update \
      && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends ca-certificates git python3-venv \

@@ -28,6 +28,6 @@ def take(stack: ExitStack, folder: Path, *, shared: bool = False, wait: bool = T
     """Hold it until `stack` closes. False if it is gone, or without `wait` if it is held."""
     try:
         stack.enter_context(locked(folder, shared=shared, wait=wait))
-    except (FileNotFoundError, BlockingIOError):
+    except FileNotFoundError, BlockingIOError:
         return False
     return True

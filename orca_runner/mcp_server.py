@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import wraps
-from typing import Annotated, Any, ParamSpec
+from typing import Annotated, Any
 
 from mcp.server import MCPServer
 from mcp.types import CallToolResult, TextContent, ToolAnnotations
@@ -18,7 +18,6 @@ from orca_runner.errors import OrcaError
 from orca_runner.runs.caller import Interrupts
 from orca_runner.version import __version__
 
-P = ParamSpec("P")
 Run = Annotated[str, Field(description="A run's id, the start of one, or `last`.")]
 Verify = Annotated[
     str, Field(description="A shell command that passes by exiting 0. It runs with no network.")
@@ -41,7 +40,7 @@ def build_server(orca: Orca) -> MCPServer[Any]:
     # Of the call that is being served.
     cancelled: ContextVar[Interrupts] = ContextVar("cancelled")
 
-    def tool(annotations: ToolAnnotations) -> Callable[[Callable[P, object]], None]:
+    def tool[**P](annotations: ToolAnnotations) -> Callable[[Callable[P, object]], None]:
         def register(function: Callable[P, object]) -> None:
             def answer(*args: P.args, **kwargs: P.kwargs) -> CallToolResult:
                 try:

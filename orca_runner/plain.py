@@ -1,18 +1,16 @@
 """Dataclasses to plain JSON values and back, checked against their annotations."""
 
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
-
-T = TypeVar("T")
 
 
 def to_plain(value: object) -> Any:
     return msgspec.to_builtins(value, enc_hook=str)
 
 
-def from_plain(plain: object, kind: type[T]) -> T:
+def from_plain[T](plain: object, kind: type[T]) -> T:
     """Raises `msgspec.ValidationError`, which names the field that does not fit."""
     try:
         return msgspec.convert(plain, kind, dec_hook=lambda _, text: Path(text))

@@ -1,7 +1,5 @@
 """The `orca_test` fixture. Pytest loads this wherever orca is installed, so it imports nothing until used."""
 
-from __future__ import annotations
-
 import os
 from typing import TYPE_CHECKING, Any, Protocol
 

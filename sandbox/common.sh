@@ -34,14 +34,15 @@ install_missing() {
   "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# Sets $python. The system's comes first: every user can run it, and every sandbox sees it.
+# Sets $python: the version in .python-version, or else a newer one. It looks from the checkout, as pyenv reads that file.
 find_python() {
-  local name
-  for name in /usr/bin/python3 python3 python3.{14,13,12,11}; do
-    python=$("$name" -c 'import os, sys; assert sys.version_info >= (3, 11); print(os.path.realpath(sys.executable))' \
-      2>/dev/null) && return
+  local name version
+  version=$(<"$root/.python-version")
+  for name in "python$version" python3; do
+    python=$(cd "$root" && "$name" -c "import os, sys; assert sys.version_info >= (${version/./, })
+print(os.path.realpath(sys.executable))" 2>/dev/null) && return
   done
-  fail "Python 3.11 or newer is needed; put it on PATH as python3"
+  fail "Python $version or newer is needed; put it on PATH as python$version or python3"
 }
 
 want_orca() {

@@ -111,4 +111,4 @@ class Adapter:
     # Whether its commands wait for it, as it joins stdout and stderr as they come, or drops late output.
     paced: bool = False
     # For what the fields above cannot say. It takes the place of `settings_files.read_settings`.
-    read_settings: "Callable[[Adapter, Context, Sequence[str]], Settings] | None" = None
+    read_settings: Callable[[Adapter, Context, Sequence[str]], Settings] | None = None

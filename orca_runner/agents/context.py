@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
 
 from orca_runner.agents.home import Home
 from orca_runner.agents.masking import Masker
@@ -13,8 +12,6 @@ from orca_runner.agents.variables import KEYS, Source
 from orca_runner.host import Host
 from orca_runner.reporter import Reporter
 from orca_runner.workspace.root import is_tracked
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,7 @@ class Context:
     # False under `--no-sandbox`.
     boxed: bool = True
 
-    def forcing(self, settings: Mapping[str, T]) -> dict[str, T]:
+    def forcing[T](self, settings: Mapping[str, T]) -> dict[str, T]:
         """The adapter's settings that hold: an agent's own sandbox is turned off only inside ours."""
         return {
             name: value for name, value in settings.items() if self.boxed or "sandbox" not in name.lower()

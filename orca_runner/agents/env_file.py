@@ -63,20 +63,20 @@ def mask_env(
     return (masked if only_routing else masker.known(masked)).encode("utf-8", "surrogateescape")
 
 
-def _bindings(text: str) -> "Iterator[Binding]":
+def _bindings(text: str) -> Iterator[Binding]:
     from dotenv.parser import parse_stream
 
     return parse_stream(io.StringIO(text, newline=""))
 
 
-def _left_open(line: str, binding: "Binding") -> str:
+def _left_open(line: str, binding: Binding) -> str:
     if "-----BEGIN" in line and "-----END" not in line:
         return "-----END"
     value = binding.value or ""
     return "`" if re.match(r"[^=]*=\s*`", line) and value.count("`") == 1 else ""
 
 
-def _mask_line(line: str, binding: "Binding", masker: Masker, place: str, values: Mapping[str, str]) -> str:
+def _mask_line(line: str, binding: Binding, masker: Masker, place: str, values: Mapping[str, str]) -> str:
     if line.startswith("#"):
         return _mask_comment(line, masker)
     return _mask_assignment(line, binding, masker, place, values) or HIDDEN
@@ -91,7 +91,7 @@ def _mask_comment(comment: str, masker: Masker) -> str:
 
 
 def _mask_assignment(
-    line: str, binding: "Binding", masker: Masker, place: str, values: Mapping[str, str]
+    line: str, binding: Binding, masker: Masker, place: str, values: Mapping[str, str]
 ) -> str | None:
     name, value, parts = binding.key, binding.value, _ASSIGNMENT.fullmatch(line)
     if not name or value is None or not parts or not _NAME.fullmatch(name) or masker.text(name) != name:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from orca_runner.agents.context import Context
 
 
-def _reader(module: str) -> "Callable[[Adapter, Context, Sequence[str]], Settings]":
+def _reader(module: str) -> Callable[[Adapter, Context, Sequence[str]], Settings]:
     """Imported when it is called: replay looks adapters up too, and reads no settings."""
     return lambda *arguments: import_module(f"orca_runner.agents.{module}").read_settings(*arguments)
 

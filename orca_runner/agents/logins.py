@@ -72,7 +72,7 @@ def _ask(login: Login, token: Token) -> Document:
     try:
         with opener.open(request, timeout=TIMEOUT_S) as response:
             status, body = response.status, response.read(1 << 20)
-    except (OSError, HTTPException):
+    except OSError, HTTPException:
         raise OrcaError(f"{login.token_url} cannot be reached", "check the network and HTTPS_PROXY") from None
     with suppress(ValueError):
         if status == 200 and isinstance((answer := table(json.loads(body))).get("access_token"), str):

@@ -219,7 +219,7 @@ def _origin(url: str) -> str | None:
     try:
         parts = urlsplit(url)
         port = None if parts.port == {"http": 80, "https": 443}[parts.scheme] else parts.port
-    except (ValueError, KeyError):
+    except ValueError, KeyError:
         return None
     host = f"[{parts.hostname}]" if ":" in (parts.hostname or "") else parts.hostname
     return (

@@ -19,9 +19,9 @@ class Price:
     # None where it is that of any other write.
     cache_write_1h: float | None = None
     # Rising. A prompt of more tokens than the number pays that price for the whole exchange.
-    tiers: tuple[tuple[int, "Price"], ...] = ()
+    tiers: tuple[tuple[int, Price], ...] = ()
 
-    def cost(self, usage: "Usage") -> float | None:
+    def cost(self, usage: Usage) -> float | None:
         """Dollars for one exchange (a sum of them could pick the wrong tier). None if counts are unknown."""
         if usage.input is None or usage.output is None:
             return None

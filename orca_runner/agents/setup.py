@@ -166,7 +166,7 @@ def harness_version(adapter: Adapter, program: Path) -> str | None:
             package = json.loads((folder / "package.json").read_bytes())
             if package["name"].startswith(adapter.package):
                 return str(package["version"])
-        except (OSError, ValueError, KeyError):
+        except OSError, ValueError, KeyError:
             continue
     wheel = adapter.package.replace("-", "_")
     for info in real.parent.parent.glob(f"lib/python*/site-packages/{wheel}-*.dist-info"):

@@ -1,7 +1,5 @@
 """The calls that move, clean or apply stored runs."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What every call starts from: the project, its host and its runs."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager

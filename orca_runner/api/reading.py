@@ -1,7 +1,5 @@
 """The calls that read a run, or draw it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path

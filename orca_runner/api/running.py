@@ -1,7 +1,5 @@
 """The calls that run an agent or a check."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager

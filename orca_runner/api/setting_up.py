@@ -1,7 +1,5 @@
 """The calls that set a machine up, or check it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 

@@ -53,7 +53,7 @@ def attach(
         )
     orca, output = begin(context)
 
-    def ready(attachment: "Attachment") -> None:
+    def ready(attachment: Attachment) -> None:
         lines = [f"export {name}={shlex.quote(value)}" for name, value in attachment.env.items()]
         if attachment.ca_file:
             lines.insert(0, f"# First copy {attachment.ca_file} to {attachment.env['SSL_CERT_FILE']} there.")

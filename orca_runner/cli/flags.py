@@ -156,7 +156,7 @@ def comma_list(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
-def agent_stdio(output: Output, *, interactive: bool = True) -> "Stdio":
+def agent_stdio(output: Output, *, interactive: bool = True) -> Stdio:
     from orca_runner.runtimes.console import Stdio
 
     return Stdio(0 if interactive else None, 2 if output.as_json else 1, 2)

@@ -124,7 +124,7 @@ def compare(
     context: typer.Context,
     runs: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[RUN]...", help="Runs, bundles, or folders of bundles. Default: last."),
+        typer.Argument(metavar="RUN", help="Runs, bundles, or folders of bundles. Default: last."),
     ] = None,
     models: Annotated[str, option("--models", "A,B", "Default: the list that `orca setup` saved.")] = "",
     verify: Annotated[str | None, option(*VERIFY)] = None,

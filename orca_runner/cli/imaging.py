@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def image(
     context: typer.Context,
     action: Annotated[str, typer.Argument(metavar="build|list")] = "list",
-    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...")] = None,
+    names: Annotated[list[str] | None, typer.Argument(metavar="NAME")] = None,
     base: Annotated[
         str | None, option("--base", "IMAGE", "What base and sidecar start from. Default: Debian 13.")
     ] = None,
@@ -39,7 +39,7 @@ def image(
     Examples:
       orca image list
       orca image build claude --agent-version 2.1.358
-      orca image build base claude-ci --base node:22-trixie-slim
+      orca image build base claude --base node:26-trixie-slim
     """
     orca, output = begin(context)
     if action == "list" and not (names or base or agent_version or network):
@@ -58,7 +58,7 @@ def image(
         raise UsageError("use `orca image build [NAME]...` or `orca image list`", "see `orca image --help`")
 
 
-def _rows(images: Sequence["Image"]) -> Iterator[str]:
+def _rows(images: Sequence[Image]) -> Iterator[str]:
     if not images:
         yield "no images yet; build some with `orca image build`"
         return

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 RunArgument = Annotated[
     str,
-    typer.Argument(metavar="[RUN]", help="A run's id, the start of one, its folder, a bundle, or `last`."),
+    typer.Argument(metavar="RUN", help="A run's id, the start of one, its folder, a bundle, or `last`."),
 ]
 
 
@@ -23,7 +23,7 @@ class Invocation:
     agent_args: list[str] | None
 
 
-def begin(context: typer.Context) -> tuple["Orca", Output]:
+def begin(context: typer.Context) -> tuple[Orca, Output]:
     from orca_runner.api import Orca
 
     output: Output = context.obj.output

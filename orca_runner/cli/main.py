@@ -121,6 +121,8 @@ def _run(args: list[str], invocation: Invocation) -> int:
         if command:
             args = without_negations(args, command.params)
             _check(args, command.params, invocation)
+            for param in command.params:
+                _spare_conversion(param)
         with group.make_context("orca", list(args), obj=invocation) as context:
             return int(group.invoke(context) or 0)
     except typer.Exit as leaving:
@@ -154,6 +156,22 @@ def without_negations(args: list[str], params: list[Any]) -> list[str]:
         else:
             kept.append(arg)
     return kept
+
+
+def _spare_conversion(param: Any) -> None:
+    """Typer loads pydantic, which takes 50 ms, even for text and for options that were not given."""
+    convert, is_text = param.process_value, param.type_descriptor.item_type is str
+
+    def process_value(context: typer.Context, value: Any) -> Any:
+        if (
+            not (is_text or value is None)
+            or param.callback
+            or (param.required and param.value_is_missing(value))
+        ):
+            return convert(context, value)
+        return list(value) if isinstance(value, tuple) else value
+
+    param.process_value = process_value
 
 
 def _check(args: list[str], params: list[Any], invocation: Invocation) -> None:

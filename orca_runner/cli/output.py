@@ -7,12 +7,11 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from orca_runner.reporter import Level, Reporter
 from orca_runner.text import printable
 
-T = TypeVar("T")
 _COLOURS = {"debug": "2", "info": "36", "warn": "33", "error": "31"}
 # A step that is over sooner than this is not worth a flicker.
 _PROGRESS_AFTER_S = 0.4
@@ -81,7 +80,7 @@ class Output(Reporter):
         self._clear_progress()
         print(line, end=end, file=sys.stderr, flush=True)
 
-    def result(self, value: T, lines: Callable[[T], Iterable[str]] | None = None) -> None:
+    def result[T](self, value: T, lines: Callable[[T], Iterable[str]] | None = None) -> None:
         """One JSON document, or `lines`, which may hold anybody's text."""
         if self.as_json:
             print(json.dumps(value, default=document, separators=(",", ":")))

@@ -38,7 +38,7 @@ def bisect(
 def shell(
     context: typer.Context,
     run: Annotated[
-        str, typer.Argument(metavar="[RUN] [-- COMMAND]", help="A run, as for `orca show`.")
+        str, typer.Argument(metavar="RUN [-- COMMAND]", help="A run, as for `orca show`.")
     ] = "last",
     at: Annotated[
         int | None, option("--at", "SEQ", "The files as of this event. Default: the end.", min=0)

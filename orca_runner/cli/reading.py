@@ -86,7 +86,7 @@ def graph(
 
 def blame(
     context: typer.Context,
-    first: Annotated[str, typer.Argument(metavar="[RUN]", help="A run. Default: `last`.")],
+    first: Annotated[str, typer.Argument(metavar="RUN", help="A run. Default: `last`.")],
     second: Annotated[str | None, typer.Argument(metavar="PATH", help="A file or a folder.")] = None,
 ) -> None:
     """List the turns and tool calls that changed or deleted a file.
@@ -146,7 +146,7 @@ def checkpoints(context: typer.Context, run: RunArgument = "last") -> None:
 def diff(
     context: typer.Context,
     run: RunArgument = "last",
-    other: Annotated[str | None, typer.Argument(metavar="[RUN_B]", help="A run to set against it.")] = None,
+    other: Annotated[str | None, typer.Argument(metavar="RUN_B", help="A run to set against it.")] = None,
     turn: Annotated[
         int | None, typer.Option(metavar="N", min=0, help="Only what this turn's tools changed.")
     ] = None,

@@ -1,7 +1,5 @@
 """Results as lines for people. `Output.result` makes each line safe to print."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -27,7 +25,7 @@ def table(rows: Sequence[Sequence[object]]) -> Iterator[str]:
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
-        yield "  ".join(map(str.ljust, row, widths)).rstrip()
+        yield "  ".join(map(str.ljust, row, widths, strict=False)).rstrip()
 
 
 def runs(found: Sequence[RunInfo]) -> Iterator[str]:

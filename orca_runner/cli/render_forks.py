@@ -1,7 +1,5 @@
 """A compare as lines for people, and as the reference's JSON."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """The results of testing, sharing and cleaning up, as lines for people."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """The views as lines for people. `Output.result` makes each line safe to print."""
 
-from __future__ import annotations
-
 import json
 import shutil
 import sys

@@ -17,7 +17,7 @@ from orca_runner.text import printable
 def record(
     context: typer.Context,
     agent: Annotated[
-        str | None, typer.Argument(metavar="[AGENT] [-- ARGS]", help="claude, codex, gemini, opencode, ...")
+        str | None, typer.Argument(metavar="AGENT [-- ARGS]", help="claude, codex, gemini, opencode, ...")
     ] = None,
     setup: Annotated[
         str | None, option("--setup", "COMMAND", "Install the dependencies with this, once, in a sandbox.")

@@ -71,7 +71,7 @@ def _ask(output: Output, question: str) -> str:
     return sys.stdin.readline().strip()
 
 
-def _saved(saved: "Saved") -> Iterator[str]:
+def _saved(saved: Saved) -> Iterator[str]:
     yield f"Saved in {saved.path}."
     if saved.gateway:
         count = "" if saved.available is None else f", which lists {len(saved.available)} models"
@@ -80,7 +80,7 @@ def _saved(saved: "Saved") -> Iterator[str]:
         yield f"orca compare takes {', '.join(saved.models)}."
 
 
-def _listed(found: list["Model"]) -> Iterator[str]:
+def _listed(found: list[Model]) -> Iterator[str]:
     def dollars(price: float | None) -> str:
         return "-" if price is None else f"${price:g}"
 

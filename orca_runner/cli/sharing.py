@@ -18,9 +18,7 @@ def test(
     context: typer.Context,
     paths: Annotated[
         list[str] | None,
-        typer.Argument(
-            metavar="[PATH]...", help="Bundles, folders to search for them, or runs. Default: here."
-        ),
+        typer.Argument(metavar="PATH", help="Bundles, folders to search for them, or runs. Default: here."),
     ] = None,
     verify: Annotated[
         str | None, option("--verify", "COMMAND", "A shell command to pass after each replay.")

@@ -15,9 +15,7 @@ from orca_runner.errors import UsageError
 if TYPE_CHECKING:
     from orca_runner.views.server import Viewer
 
-Subject = Annotated[
-    str, typer.Argument(metavar="[RUN]", help="A run, as for `orca show`, or a compare's id.")
-]
+Subject = Annotated[str, typer.Argument(metavar="RUN", help="A run, as for `orca show`, or a compare's id.")]
 Port = Annotated[
     int | None, typer.Option(metavar="N", min=0, max=65535, help="The viewer's port. Default: a free one.")
 ]
@@ -37,7 +35,7 @@ def ui(context: typer.Context, run: Subject = "last", port: Port = None) -> None
     serve(viewer, output)
 
 
-def serve(viewer: "Viewer", output: Output) -> None:
+def serve(viewer: Viewer, output: Output) -> None:
     with viewer, suppress(KeyboardInterrupt):
         sys.stdout.flush()
         output.log("info", "ui.listening", url=viewer.url, stop="Ctrl-C")

@@ -56,7 +56,7 @@ class ToolCall:
 @dataclass(frozen=True, slots=True)
 class ToolResult:
     call_id: str
-    content: tuple["Block", ...]
+    content: tuple[Block, ...]
     is_error: bool = False
     # The content came as a bare string, not as a list of blocks.
     plain: bool = False

@@ -74,7 +74,7 @@ class Dialect(ABC):
     def key_headers(self, key: str) -> dict[str, str]: ...
 
     @abstractmethod
-    def bridge(self) -> "Bridge":
+    def bridge(self) -> Bridge:
         """A new one. Import it here, so that only a fork pays for it."""
 
     @abstractmethod

@@ -98,7 +98,7 @@ def wait_status(pid: int, handle: int) -> int | None:
         fields = stat_fields(pid)
         if fields[0] == b"Z":
             return int(fields[49])
-    except (OSError, IndexError):
+    except OSError, IndexError:
         pass
     try:
         info = fcntl.ioctl(handle, _PIDFD_GET_INFO, struct.pack("Q56x", _PIDFD_INFO_EXIT))

@@ -104,7 +104,7 @@ class Shells:
         """Within a command, or in a daemon, that costs only a nested shell."""
         try:
             lineage = self._lineage(thread)
-        except (OSError, IndexError):
+        except OSError, IndexError:
             return
         if self._agent in lineage and not self._around(lineage) and not self._complained:
             self._complained = True

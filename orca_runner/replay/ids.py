@@ -30,7 +30,7 @@ class IdMap:
     # By live id.
     rule_of: Mapping[str, str] = field(default_factory=dict)
 
-    def with_pair(self, rule: str, recorded: str, live: str) -> "IdMap":
+    def with_pair(self, rule: str, recorded: str, live: str) -> IdMap:
         """Unchanged if either id already stands for another."""
         pairs = {_PROCESS + recorded: _PROCESS + live} if rule == PROCESS_ID else {recorded: live}
         if rule == COMMIT_HASH:

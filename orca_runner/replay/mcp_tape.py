@@ -43,7 +43,7 @@ class Message:
         params = {} if self.method in _GREETINGS else {k: v for k, v in self.params.items() if k != "_meta"}
         return json.dumps([self.method, params], sort_keys=True)
 
-    def cancels(self, request: "Message") -> bool:
+    def cancels(self, request: Message) -> bool:
         return self.method == "notifications/cancelled" and self.params.get("requestId") == request.id
 
 

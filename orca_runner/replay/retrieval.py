@@ -71,7 +71,7 @@ def reordered(path: str, recorded_request: bytes, reply: bytes, request: bytes) 
                 return None
         if document.get("texts"):
             document["texts"] = moved(document["texts"])
-    except (LookupError, TypeError, ValueError):
+    except LookupError, TypeError, ValueError:
         return None
     return msgspec.json.encode(document)
 

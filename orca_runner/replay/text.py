@@ -71,7 +71,7 @@ def mask(text: str, rules: tuple[TextRule, ...]) -> Masked:
                 edges = [0, *(edge for span in spans for edge in span), len(piece)]
                 around = [piece[a:b] for a, b in zip(edges[::2], edges[1::2], strict=True)]
                 kept = [in_order(rule.items, value) if rule.items else "" for value in values]
-                piece = "".join(map(add, around, [*kept, ""]))
+                piece = "".join(map(add, around, [*kept, ""], strict=True))
         pieces[position] = piece
     return Masked("".join(pieces), hidden)
 

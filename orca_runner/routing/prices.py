@@ -47,7 +47,7 @@ def _listed(model: str, provider: str | None) -> Price | None:
     return above(0, tuple((start, above(start)) for start in starts))
 
 
-def _rate(rate: "Decimal | TieredPrices | None", tokens: int) -> float | None:
+def _rate(rate: Decimal | TieredPrices | None, tokens: int) -> float | None:
     if rate is None or isinstance(rate, Decimal):
         return None if rate is None else float(rate)
     return float(next((tier.price for tier in reversed(rate.tiers) if tier.start <= tokens), rate.base))

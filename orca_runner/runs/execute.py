@@ -36,7 +36,7 @@ _LEAST_EVENTS = 4
 
 
 @contextmanager
-def staged(caller: Caller, plan: Plan, live: LiveRun) -> Iterator["Stage"]:
+def staged(caller: Caller, plan: Plan, live: LiveRun) -> Iterator[Stage]:
     if live.runtime.name == "container" and not plan.is_replay:
         raise UsageError(
             "--runtime container only replays, as it cannot hold an agent to an allowlist",

@@ -105,7 +105,7 @@ def collect(caller: Caller, policy: Policy) -> Collected:
     )
 
 
-def _drop_run(caller: Caller, run: RunInfo, scale: "_Scale", policy: Policy) -> bool:
+def _drop_run(caller: Caller, run: RunInfo, scale: _Scale, policy: Policy) -> bool:
     """Not one that a command has begun to use since it was chosen."""
     if not scale.drop(run.dir, policy):
         return False

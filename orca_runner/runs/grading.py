@@ -48,7 +48,7 @@ class Check:
             raise UsageError("the check is empty", 'give a shell command, as in --verify "npm test"')
 
     @classmethod
-    def of(cls, verify: str | None, protect: Sequence[str], timeout_s: float | None) -> "Check | None":
+    def of(cls, verify: str | None, protect: Sequence[str], timeout_s: float | None) -> Check | None:
         if protect and verify is None:
             raise UsageError("--protect is for a check", "add --verify")
         return None if verify is None else cls(verify, protect, timeout_s)

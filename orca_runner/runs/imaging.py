@@ -34,7 +34,7 @@ def typed(caller: Caller, image: str | None) -> str | None:
     return f"./{os.path.relpath(caller.cwd / image, caller.root)}" if image and is_file(image) else image
 
 
-def image_id(caller: Caller, runtime: Runtime, image: str, consent: "Consent | None" = None) -> str:
+def image_id(caller: Caller, runtime: Runtime, image: str, consent: Consent | None = None) -> str:
     """Builds an image that is named by its file."""
     if is_file(image):
         from orca_runner.runs.project_image import project_image
@@ -82,13 +82,13 @@ def image_for(
     return named or own
 
 
-def list_images(caller: Caller) -> "list[Image]":
+def list_images(caller: Caller) -> list[Image]:
     from orca_runner.runtimes.images import Images
 
     return Images(connect(caller.host), caller.host, caller.reporter).listed()
 
 
-def build_images(caller: Caller, names: Sequence[str], options: "BuildOptions", trust: bool) -> "list[Image]":
+def build_images(caller: Caller, names: Sequence[str], options: BuildOptions, trust: bool) -> list[Image]:
     from orca_runner.config.project import load_project
     from orca_runner.runs.project_image import project_image
     from orca_runner.runtimes.images import Images, check_name

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 from msgspec import ValidationError
 
@@ -19,7 +19,6 @@ from orca_runner.plain import from_plain, to_plain
 from orca_runner.runs.caller import Caller
 from orca_runner.version import __version__
 
-T = TypeVar("T")
 _KEPT_S = 30 * 24 * 3600
 _FINISHED = "finished"
 
@@ -50,7 +49,7 @@ class Journal:
             file.truncate(0)
         self.note(_FINISHED, False)
 
-    def get(self, name: str, kind: type[T]) -> T | None:
+    def get[T](self, name: str, kind: type[T]) -> T | None:
         with suppress(KeyError, ValidationError):
             return from_plain(self._noted[name], kind)
         return None

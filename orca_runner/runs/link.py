@@ -33,7 +33,7 @@ class Link:
     news: SimpleQueue[tuple[str, Any]]
     site: Site
     # The sandbox again, if it is on another machine.
-    visit: "Visit | None" = None
+    visit: Visit | None = None
 
     def order(self, kind: str, value: object) -> None:
         """Send the sidecar its one order. The paths in it are the site's, as we see them."""

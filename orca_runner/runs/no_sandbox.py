@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _LOST = "egress is not enforced, and the agent can read and change all that you can"
 
 
-def record_unboxed(caller: Caller, project: ProjectConfig, options: "RecordOptions") -> NoSandbox:
+def record_unboxed(caller: Caller, project: ProjectConfig, options: RecordOptions) -> NoSandbox:
     network = options.network
     _refuse(runtime=options.runtime, image=options.image, mount=options.mount)
     _refuse(setup=options.setup, allow=network.allow, tunnel=network.tunnel, egress=network.egress)
@@ -36,7 +36,7 @@ def record_unboxed(caller: Caller, project: ProjectConfig, options: "RecordOptio
     return NoSandbox(in_place=True, proxied=bool(proxied))
 
 
-def replay_unboxed(caller: Caller, recipe: Recipe, options: "Restaging", own: bool) -> NoSandbox | None:
+def replay_unboxed(caller: Caller, recipe: Recipe, options: Restaging, own: bool) -> NoSandbox | None:
     if options.sandbox:
         return None
     _refuse(runtime=options.runtime, image=options.image, mount=options.mount)

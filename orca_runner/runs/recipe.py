@@ -35,7 +35,7 @@ class HostMount:
     writable: bool = False
 
     @classmethod
-    def parse(cls, text: str, cwd: Path, home: Path) -> "HostMount":
+    def parse(cls, text: str, cwd: Path, home: Path) -> HostMount:
         """`SOURCE[:TARGET][:ro|rw]`. Read-only, and at the same path, unless it says otherwise."""
         parts = text.split(":")
         writable = len(parts) > 1 and parts[-1] in ("ro", "rw") and parts.pop() == "rw"
@@ -113,7 +113,7 @@ class Recipe:
         return {**document, "signature": _signature(document, key)}
 
 
-def read_recipe(trace: "Trace", document: object, key: bytes) -> tuple[Recipe, bool]:
+def read_recipe(trace: Trace, document: object, key: bytes) -> tuple[Recipe, bool]:
     """A recording's recipe from its restored side file, and whether the holder of `key` recorded it."""
     run_id, again = trace.run_id, "record the run again"
     if "parent_run" in trace.manifest and "fork_point" not in trace.manifest:

@@ -5,14 +5,13 @@ import resource
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from orca_runner.errors import SandboxLost
 from orca_runner.runs.caller import Caller
 from orca_runner.runs.scoreboard import Scoreboard
 from orca_runner.runtimes.kubernetes.depot import BATCHES
 
-T = TypeVar("T")
 # A run mostly waits, so more of them than there are cores can share a machine.
 DEFAULT_JOBS = max(4, os.cpu_count() or 1)
 # On a cluster it is the client's threads and the providers' rate limits that set the bound.
@@ -27,7 +26,7 @@ class Scheduler:
         self._counted, self._spare = ThreadPoolExecutor(jobs), ThreadPoolExecutor(1)
         self._futures: list[Future[Any]] = []
 
-    def start(self, work: Callable[..., T], *args: object, counted: bool = True) -> Future[T]:
+    def start[T](self, work: Callable[..., T], *args: object, counted: bool = True) -> Future[T]:
         """Work that is not `counted` among the jobs has one more thread to share."""
         future = (self._counted if counted else self._spare).submit(work, *args)
         self._futures.append(future)
@@ -65,7 +64,7 @@ def side_by_side(caller: Caller, jobs: int | None, runtime: str | None = None) -
             scheduler.finish()
 
 
-def again_if_lost(caller: Caller, work: Callable[[], T]) -> T:
+def again_if_lost[T](caller: Caller, work: Callable[[], T]) -> T:
     """`work` must start from nothing each time. Only the attempt that ends counts."""
     for _ in range(ATTEMPTS - 1):
         try:

@@ -12,7 +12,7 @@ class Scoreboard:
         self._said: set[str] = set()
         self._lock = threading.Lock()
 
-    def row(self, name: str) -> "Row":
+    def row(self, name: str) -> Row:
         row = Row(self, name)
         row.set("waiting")
         return row

@@ -145,7 +145,7 @@ class _Tester:
         try:
             trace = Trace.open(self._caller.finder.resolve(name))
             key = f"{name} {trace.run_id} {trace.manifest.get('integrity')}"
-        except (OrcaError, OSError):
+        except OrcaError, OSError:
             key = name
         if not (case := kept.get(key, Case)):
             row.set("replaying")

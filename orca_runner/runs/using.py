@@ -33,7 +33,7 @@ def if_alone(host: Host) -> Iterator[bool]:
 
 
 @contextmanager
-def using(store: Store, run: str, host: Host) -> Iterator["Trace"]:
+def using(store: Store, run: str, host: Host) -> Iterator[Trace]:
     """The run, which stays as it is meanwhile."""
     from orca_runner.trace.reader import Trace
 

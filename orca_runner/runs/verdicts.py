@@ -41,7 +41,7 @@ class Suite:
         return f"{self.passed} passed, {self.failed} failed, {self.errors} could not run"
 
     @classmethod
-    def of(cls, cases: Sequence[Case], workspace: str, seconds: float) -> "Suite":
+    def of(cls, cases: Sequence[Case], workspace: str, seconds: float) -> Suite:
         verdicts: list[str] = [case.verdict for case in cases]
         passed, failed, errors = map(verdicts.count, ("pass", "fail", "error"))
         return cls(passed == len(cases), passed, failed, errors, workspace, round(seconds, 3), tuple(cases))

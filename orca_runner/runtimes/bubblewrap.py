@@ -171,7 +171,7 @@ class _Sandbox:
             self._held = agent, release, self._open_doors(agent)
         return self._held
 
-    def _open_doors(self, agent: "GatedAgent") -> subprocess.Popen[bytes] | None:
+    def _open_doors(self, agent: GatedAgent) -> subprocess.Popen[bytes] | None:
         if not (self._site.doors and agent.init):
             return None
         way_in = self._gate.fileno()

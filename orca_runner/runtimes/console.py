@@ -53,7 +53,7 @@ class Relay:
 
 @contextmanager
 def relay(
-    agent: Agent, stdio: Stdio, *, terminal: bool, script: bytes | None = None, typist: "Typist | None" = None
+    agent: Agent, stdio: Stdio, *, terminal: bool, script: bytes | None = None, typist: Typist | None = None
 ) -> Iterator[Relay]:
     """Relay until the block ends, by when the agent must have. `script` stands in for a piped input.
 
@@ -102,7 +102,7 @@ def _raw_terminal(agent: Agent, stdio: Stdio, seen: Relay) -> Iterator[None]:
                     os.write(stdio.stdout, _TERMINAL_RESET)
 
 
-def _copy_output(agent: Agent, stdio: Stdio, typist: "Typist | None") -> None:
+def _copy_output(agent: Agent, stdio: Stdio, typist: Typist | None) -> None:
     for stream, data in agent.output():
         data = typist.printed(data) if typist else data
         target = stdio.stdout if stream == 1 else stdio.stderr
@@ -134,7 +134,7 @@ def _read(source: int | None, stop: int, script: bytes | None) -> Iterator[bytes
 
 
 def _copy_input(
-    agent: Agent, source: Iterator[bytes], seen: Relay, terminal: bool, typist: "Typist | None"
+    agent: Agent, source: Iterator[bytes], seen: Relay, terminal: bool, typist: Typist | None
 ) -> None:
     with suppress(OSError):
         for data in source:

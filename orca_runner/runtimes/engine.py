@@ -40,7 +40,7 @@ _CALL_TIMEOUT_S = 120
 
 @dataclass(frozen=True)
 class Engine:
-    client: "APIClient"
+    client: APIClient
     # What it says of itself.
     info: dict[str, Any]
     # Whether its containers can mount this machine's files and sockets, under this machine's user ids.
@@ -158,7 +158,7 @@ def engine_errors(doing: str) -> Iterator[None]:
         raise SandboxError(f"cannot {doing}: {reason}", f"run `orca doctor`, or {_OTHER_RUNTIME}") from error
 
 
-def empty_image(client: "APIClient", folders: Iterable[Path] = ()) -> str:
+def empty_image(client: APIClient, folders: Iterable[Path] = ()) -> str:
     """An image with only the host's links into /usr, and `folders`, which belong to the agent's user."""
     import tarfile
 

@@ -27,7 +27,7 @@ class Unboxed:
         raise UsageError(f"the image {image} needs a sandbox", "leave out --no-sandbox")
 
     @contextmanager
-    def open(self, site: Site) -> Iterator["OnHost"]:
+    def open(self, site: Site) -> Iterator[OnHost]:
         with ExitStack() as stack:
             yield OnHost(stack.enter_context(self._listen()), site, stack)
 

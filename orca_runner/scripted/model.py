@@ -1,13 +1,10 @@
 """A scripted model that speaks Anthropic Messages on loopback, and takes any key."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
 
 from orca_runner.scripted import messages
 from orca_runner.scripted.script import Step
 from orca_runner.scripted.server import Request, Response, Server, encode
-
-_Step = TypeVar("_Step")
 
 
 class Refusal(Exception):
@@ -18,7 +15,7 @@ class Refusal(Exception):
         self.status = status
 
 
-def script_for(scripts: Sequence[_Step] | Mapping[str, Sequence[_Step]], model: str) -> Sequence[_Step]:
+def script_for[Step](scripts: Sequence[Step] | Mapping[str, Sequence[Step]], model: str) -> Sequence[Step]:
     """One script serves every model name. A mapping serves only the names in it."""
     if not isinstance(scripts, Mapping):
         return scripts
@@ -27,7 +24,7 @@ def script_for(scripts: Sequence[_Step] | Mapping[str, Sequence[_Step]], model: 
     return scripts[model]
 
 
-def step_at(script: Sequence[_Step], position: int) -> _Step:
+def step_at[Step](script: Sequence[Step], position: int) -> Step:
     if position >= len(script):
         raise Refusal(f"the script has {len(script)} steps, and this conversation is past them")
     return script[position]
@@ -59,6 +56,6 @@ def _position(request: Request) -> int:
     try:
         if isinstance(request.json["model"], str):
             return messages.position(request.json)
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         pass
     raise Refusal("the body must be a JSON object with `model` and `messages`")

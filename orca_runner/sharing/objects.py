@@ -45,7 +45,7 @@ class Objects:
             if backend.exists(name := pygit2.Oid(raw=oid)):
                 try:
                     number, size = backend.read_header(name)
-                except (KeyError, ValueError, OSError, pygit2.GitError):
+                except KeyError, ValueError, OSError, pygit2.GitError:
                     raise self._damaged(oid) from None
                 return _KINDS[number], size
         return None
@@ -54,7 +54,7 @@ class Objects:
         for backend in self._backends:
             try:
                 return backend.read(pygit2.Oid(raw=oid))[1]
-            except (KeyError, ValueError, OSError, pygit2.GitError):
+            except KeyError, ValueError, OSError, pygit2.GitError:
                 continue
         raise self._damaged(oid)
 

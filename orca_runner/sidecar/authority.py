@@ -43,7 +43,7 @@ def java_truststore(bundle: str) -> bytes:
     return pkcs12.serialize_java_truststore(entries, serialization.NoEncryption())
 
 
-def server_context(authority_pem: str, host: str) -> "ssl.SSLContext":
+def server_context(authority_pem: str, host: str) -> ssl.SSLContext:
     """A TLS server that is `host` to whoever trusts the authority."""
     import ssl
 

@@ -38,7 +38,7 @@ class Border:
         pen: Worker,
         refusals: Refusals,
         dialer: Dialer | None,
-        replay: "Replaying | None",
+        replay: Replaying | None,
         notify: Notify,
         failed: Callable[[Exception], None],
     ) -> None:
@@ -111,21 +111,21 @@ class Border:
             self._pen.submit(self._log.writer.write_side_file, NETWORK_FILE, {"phases": to_plain(phases)})
 
     @cached_property
-    def _tape(self) -> "WebTape":
+    def _tape(self) -> WebTape:
         from orca_runner.sidecar.web_tape import WebTape
 
         assert self._replay
         return WebTape(self._replay.recording, self._replay.report)
 
     @cached_property
-    def _origins(self) -> "WebSource":
+    def _origins(self) -> WebSource:
         from orca_runner.sidecar.web_live import LiveWeb
 
         assert self._dialer
         return LiveWeb(self._dialer, self._refusals.refused, self._notify, self._job.mcp.tokens)
 
     @cached_property
-    def _web(self) -> "Web":
+    def _web(self) -> Web:
         from orca_runner.sidecar.web import Web
         from orca_runner.sidecar.web_recorder import WebRecorder
 
@@ -134,7 +134,7 @@ class Border:
         return Web(lambda: self._origins if self._way_out() else self._tape, keep, self._failed)
 
     @cached_property
-    def _mcp(self) -> "RemoteServers":
+    def _mcp(self) -> RemoteServers:
         from orca_runner.sidecar.mcp_http import RemoteServers
         from orca_runner.sidecar.mcp_session import McpHub
 
@@ -142,7 +142,7 @@ class Border:
         return RemoteServers(hub, self._job.mcp.remotes, self._dialer, self._job.secrets)
 
     @cached_property
-    def _tunnels(self) -> "Tunnels":
+    def _tunnels(self) -> Tunnels:
         from orca_runner.sidecar.tunnels import Tunnels
 
         report = self._replay.report if self._replay else None

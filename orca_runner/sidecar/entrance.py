@@ -43,7 +43,7 @@ class Entrance:
         policy: Policy,
         proxy: Proxy,
         refusals: Refusals,
-        tunnels: Callable[[], "Tunnels"],
+        tunnels: Callable[[], Tunnels],
     ) -> None:
         self._plan, self._policy, self._proxy = plan, policy, proxy
         self._refusals, self._tunnels = refusals, tunnels

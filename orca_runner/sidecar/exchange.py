@@ -62,7 +62,7 @@ class Call:
     # Whether it is for a fork's destination, and not for where the agent sent it.
     redirected: bool = False
 
-    def with_body(self, body: bytes) -> "Call":
+    def with_body(self, body: bytes) -> Call:
         """`body` has no content coding."""
         headers = tuple(header for header in self.headers if header[0].lower() != "content-encoding")
         return replace(self, headers=headers, sent=body, body=body)

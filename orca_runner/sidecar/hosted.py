@@ -36,7 +36,7 @@ def without_hosted_tools(body: bytes) -> tuple[bytes, list[str]] | None:
         pass
     try:
         request = json.loads(body)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     if not isinstance(request, dict):
         return None

@@ -122,7 +122,7 @@ class LiveModel:
         self.cost += (cost or 0) - (facts.get("cost") or 0)
         facts |= {**usage.attrs, "cost": cost}
 
-    def _decide(self, recorded: Dialect, losses: "tuple[Loss, ...] | list[Loss]") -> None:
+    def _decide(self, recorded: Dialect, losses: tuple[Loss, ...] | list[Loss]) -> None:
         """One event for the first request, and another whenever something new is lost."""
         assert self._destination
         new = [loss for loss in losses if (loss.rule, loss.detail) not in (self._told or ())]

@@ -58,7 +58,7 @@ class RemoteServers:
     async def serve(self, request: Request, outlet: Outlet) -> None:
         try:
             await self._serve(request, outlet)
-        except (ConnectionError, HungUp):
+        except ConnectionError, HungUp:
             outlet.hang_up()
 
     async def _serve(self, request: Request, outlet: Outlet) -> None:

@@ -30,7 +30,7 @@ class McpHub:
         self,
         log: RunLog,
         pen: Worker,
-        replay: "Replaying | None",
+        replay: Replaying | None,
         on_tape: Callable[[], bool],
         notify: Notify,
     ) -> None:

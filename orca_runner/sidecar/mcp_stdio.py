@@ -69,7 +69,7 @@ class _Link:
                 await self._on_server_done()
             while (line := await self._next_line()).endswith(b"\n"):
                 await self._take(line[:1], line[1:-1])
-        except (ValueError, ConnectionError):
+        except ValueError, ConnectionError:
             pass
         finally:
             self._writer.close()

@@ -23,7 +23,7 @@ class Resolver(asyncio.DatagramProtocol):
             query = DNSRecord.parse(data)
             # It reads labels that are longer than it will write.
             query.reply().pack()
-        except (DNSError, DNSLabelError):
+        except DNSError, DNSLabelError:
             return
         reply = query.reply()
         host = host_of(str(query.q.qname))

@@ -72,7 +72,7 @@ class Pipeline:
                 rest = await _relay(exchange, answer, outlet)
             except HungUp:
                 exchange.cut = "upstream"
-            except (asyncio.CancelledError, ConnectionError):
+            except asyncio.CancelledError, ConnectionError:
                 exchange.cut = "agent"
                 raise
             finally:

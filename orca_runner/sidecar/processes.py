@@ -69,7 +69,7 @@ class Processes:
             return True
         try:
             command = self._read(f"{process.pid}/cmdline")
-        except (FileNotFoundError, ProcessLookupError):
+        except FileNotFoundError, ProcessLookupError:
             return True
         return bool(_LOOKING.match(command)) if command else process.name in (b"git", b"rg")
 

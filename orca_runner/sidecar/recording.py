@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 
@@ -21,8 +21,6 @@ from orca_runner.trace.reader import Trace
 from orca_runner.trace.restore import Restorer
 from orca_runner.workspace.listing import object_id
 from orca_runner.workspace.shadow import Shadow
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -213,7 +211,7 @@ class Recording:
         closed = [(exchange.response.mono_us, -1) for exchange in self.exchanges.values()]
         return max(accumulate(step for _, step in sorted(opened + closed)), default=0)
 
-    def _attrs(self, event: Event, kind: type[T]) -> T:
+    def _attrs[T](self, event: Event, kind: type[T]) -> T:
         try:
             return msgspec.convert(event.attrs, kind)
         except msgspec.ValidationError as error:

@@ -29,7 +29,7 @@ class SpanLog:
         for line in lines[: MOST_SPANS - self._count]:
             try:
                 span = msgspec.json.decode(line, type=_Span)
-            except (msgspec.DecodeError, UnicodeError):
+            except msgspec.DecodeError, UnicodeError:
                 continue
             self._count += 1
             now = time.monotonic()

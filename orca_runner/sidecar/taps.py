@@ -33,7 +33,7 @@ class Taps:
     """Stands in front of the run's scribe, to keep its events in order with the exchanges."""
 
     def __init__(
-        self, job: Job, log: RunLog, pen: Worker, scribe: Scribe, replay: "Replaying | None", notify: Notify
+        self, job: Job, log: RunLog, pen: Worker, scribe: Scribe, replay: Replaying | None, notify: Notify
     ) -> None:
         self._job, self._log, self._pen, self._scribe = job, log, pen, scribe
         self._replay, self._notify = replay, notify
@@ -62,7 +62,7 @@ class Taps:
             await self._stdio.start(folder)
 
     @cached_property
-    def mcp(self) -> "McpHub":
+    def mcp(self) -> McpHub:
         from orca_runner.sidecar.mcp_session import McpHub
 
         return McpHub(self._log, self._pen, self._replay, self._on_tape, self._notify)

@@ -90,7 +90,7 @@ class Asked:
         """Whether it has the form of a request for a title or the like."""
         return not self.tools and self.entries <= _ERRAND_ENTRIES
 
-    def continues(self, earlier: "Asked") -> bool:
+    def continues(self, earlier: Asked) -> bool:
         return self._opening == earlier._opening
 
     def was_set(self, task: str) -> bool:

@@ -73,7 +73,7 @@ class Tunnels:
             return False
         try:
             origin = await dialer.connect(place) if dialer else None
-        except (OSError, PrivateAddress):
+        except OSError, PrivateAddress:
             if _has_spoken(client):
                 return False
             origin = None

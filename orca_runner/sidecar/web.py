@@ -33,7 +33,7 @@ class Transfer:
     # The start of the request's body, and the size and digest of all of it.
     sent: bytearray = field(default_factory=bytearray, repr=False)
     sent_bytes: int = 0
-    sent_digest: "hashlib._Hash" = field(default_factory=hashlib.sha256)
+    sent_digest: hashlib._Hash = field(default_factory=hashlib.sha256)
     answer: Answer | None = None
     # Set where the answer's body is this blob of the tape.
     taped: Download | None = None
@@ -99,7 +99,7 @@ class Web:
                 last = await _relay(transfer, transfer.answer, keeping, outlet)
             except HungUp:
                 transfer.cut = "upstream"
-            except (asyncio.CancelledError, ConnectionError):
+            except asyncio.CancelledError, ConnectionError:
                 transfer.cut = "agent"
                 raise
             finally:

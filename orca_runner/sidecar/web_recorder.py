@@ -34,7 +34,7 @@ class WebRecorder:
         self.log, self.pen, self.tape = log, pen, tape
         self.masks = Masks((CREDENTIAL.decode(), secret) for secret in secrets)
 
-    def keep(self, transfer: Transfer) -> "_Keeping":
+    def keep(self, transfer: Transfer) -> _Keeping:
         return _Keeping(self, transfer)
 
 

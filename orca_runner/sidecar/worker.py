@@ -3,10 +3,6 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import ParamSpec, TypeVar
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 class Worker:
@@ -16,7 +12,7 @@ class Worker:
         self._thread = ThreadPoolExecutor(1, name)
         self._failed = failed
 
-    def submit(self, job: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+    def submit[**P, T](self, job: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         """May be called from any thread."""
 
         def watched() -> T:
@@ -28,7 +24,7 @@ class Worker:
 
         return self._thread.submit(watched)
 
-    def run(self, job: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
+    def run[**P, T](self, job: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
         """Like `submit`, for the event loop. The job is queued at once, before anything is awaited."""
         result = asyncio.wrap_future(self.submit(job, *args, **kwargs))
         # `failed` has the error, so asyncio need not complain that nobody fetched it.

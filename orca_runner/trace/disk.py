@@ -17,7 +17,7 @@ def open_file(path: Path) -> BufferedReader | None:
     """None if there is no such file. A stranger's run may hold a link or a pipe in its place."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
     except OSError as error:
         if error.errno == errno.ELOOP:

@@ -26,7 +26,7 @@ class Download:
     size: int
 
     @classmethod
-    def of(cls, payload: Any) -> "Download | None":
+    def of(cls, payload: Any) -> Download | None:
         if is_blob(payload) and payload.get("media_type") == MEDIA_TYPE:
             return cls(payload["$blob"].removeprefix("sha256:"), payload["bytes"])
         return None

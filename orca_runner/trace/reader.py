@@ -252,7 +252,7 @@ class Trace:
             with self._open_log() as log:
                 log.seek(start)
                 return parse_event(log.read(end - start))
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             user = "a stored request" if needed_by is None else f"event {needed_by}"
             raise TraceError(f"{user} builds on event {seq}, which is missing", RECOPY) from None
 

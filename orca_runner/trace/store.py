@@ -88,7 +88,7 @@ class Store:
     def _names(self) -> list[str]:
         try:
             return [name for name in os.listdir(self.dir) if RUN_ID.fullmatch(name)]
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return []
         except OSError as error:
             raise TraceError(f"cannot list {self.dir}: {error.strerror}", "check who owns it") from error

@@ -102,7 +102,7 @@ def _channel_keys(parts: list[bytes]) -> dict[int, Hashable]:
     numbered = [b"%d" % at if at % 3 == 2 else part for at, part in enumerate(parts)]
     try:
         return dict(_walk(jsontext.loads(b"".join(numbered)), ())) if len(parts) > 1 else {}
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return {}
 
 

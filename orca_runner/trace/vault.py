@@ -80,5 +80,5 @@ def _decrypt(key: bytes, sealed: str, label: bytes) -> bytes | None:
     try:
         data = b64decode(sealed)
         return AESGCM(key).decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], label)
-    except (InvalidTag, ValueError):
+    except InvalidTag, ValueError:
         return None

@@ -119,7 +119,7 @@ class Survey:
     standings: tuple[Standing, ...]
 
     @classmethod
-    def of(cls, comparisons: Sequence[Comparison]) -> "Survey":
+    def of(cls, comparisons: Sequence[Comparison]) -> Survey:
         models = dict.fromkeys(rate.model for found in comparisons for rate in found.rates())
         return cls(tuple(comparisons), tuple(_standing(model, comparisons) for model in models))
 

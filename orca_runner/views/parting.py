@@ -5,7 +5,6 @@ from bisect import bisect_right
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import zip_longest
-from typing import TypeAlias
 
 from orca_runner.dialects.conversation import Text, ToolCall
 from orca_runner.replay.changes import Kind
@@ -19,7 +18,7 @@ from orca_runner.views.log import Log, dialect_of
 from orca_runner.views.patches import Snapshots
 from orca_runner.workspace.shadow import Change
 
-Exchange: TypeAlias = tuple[Event, Event]
+type Exchange = tuple[Event, Event]
 # These differ from the first request on in any fork, so they must not hide where the conversations part.
 _SETUP = (Kind.MODEL, Kind.CONTEXT, Kind.STREAM, Kind.ENTRIES, Kind.REMINDER)
 

@@ -38,7 +38,7 @@ class Patches:
     snapshots: Snapshots
     clean: Callable[[bytes], bytes] = bytes
 
-    def between(self, old: str, new: str) -> "FileDiffs":
+    def between(self, old: str, new: str) -> FileDiffs:
         return FileDiffs(self, self.snapshots.deltas(old, new))
 
     def text(self, oid: bytes) -> bytes:

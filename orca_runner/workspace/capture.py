@@ -265,7 +265,7 @@ def _relative(root: Path, given: str, flag: str) -> str:
     path = os.path.relpath(root / given, root)
     try:
         paths.split(path.encode())
-    except (WorkspaceError, UnicodeError):
+    except WorkspaceError, UnicodeError:
         hint = "name a path below the project's top folder, outside .git and .orca"
         raise UsageError(f"{flag} cannot take {given!r}", hint) from None
     return path

@@ -94,7 +94,7 @@ def _contents(old: File | None, new: File | None, read: ReadBlob) -> tuple[bytes
     return read(old.blob) if old else b"", read(new.blob) if new else b""
 
 
-def _diff(before: bytes, after: bytes) -> "pygit2.Patch":
+def _diff(before: bytes, after: bytes) -> pygit2.Patch:
     import pygit2
 
     return pygit2.Patch.create_from(before, after, flag=pygit2.enums.DiffOption.SHOW_BINARY)

@@ -59,7 +59,7 @@ def _node_packages(folder: Path) -> Iterator[str]:
 def _version(manifest: Path) -> object:
     try:
         return orjson.loads(manifest.read_bytes())["version"]
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return None
 
 

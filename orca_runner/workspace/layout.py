@@ -2,7 +2,6 @@
 
 import errno
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
@@ -16,8 +15,6 @@ from orca_runner.workspace.root import project_key
 LAYOUT_FILE = "workspace.msgpack"
 VERSION = 1
 _MAX_BYTES = 1 << 30
-
-T = TypeVar("T")
 
 
 class Repository(msgspec.Struct):
@@ -39,7 +36,7 @@ class Layout(msgspec.Struct):
     repositories: list[Repository]
 
     @classmethod
-    def of(cls, top: Folder) -> "Layout":
+    def of(cls, top: Folder) -> Layout:
         """For a run that has only its first tree, as another recorder's has."""
         return cls(VERSION, top, b"node_modules/\n", [])
 
@@ -62,7 +59,7 @@ def write(path: Path, value: msgspec.Struct, *, sync: bool = False) -> None:
     write_atomic(path, msgspec.msgpack.encode(value), sync=sync)
 
 
-def read_versioned(path: Path, kind: type[T]) -> T | None:
+def read_versioned[T](path: Path, kind: type[T]) -> T | None:
     """A file that cannot be made again. None if it is not there."""
     try:
         with open_root(path.parent) as fd:
@@ -76,11 +73,11 @@ def read_versioned(path: Path, kind: type[T]) -> T | None:
         raise TraceError(f"{path} is damaged: {error}", "restore it from a copy, or delete it") from error
 
 
-def read_cached(path: Path, kind: type[T]) -> T | None:
+def read_cached[T](path: Path, kind: type[T]) -> T | None:
     """A file that only saves time. None if it is missing or of no use."""
     try:
         return msgspec.msgpack.decode(path.read_bytes(), type=kind)
-    except (FileNotFoundError, msgspec.DecodeError):
+    except FileNotFoundError, msgspec.DecodeError:
         return None
 
 

@@ -46,7 +46,7 @@ class Folder(msgspec.Struct, array_like=True, gc=False):
     # None until `seal` has worked it out. Empty for a folder with no file at any depth.
     tree: bytes | None = None
     stored_files: _Files = {}
-    folders: dict[bytes, "Folder"] = {}
+    folders: dict[bytes, Folder] = {}
     # Packed only where every file has one.
     stored_stamps: dict[bytes, int] | bytes = {}
 
@@ -71,17 +71,17 @@ class Folder(msgspec.Struct, array_like=True, gc=False):
         if isinstance(stamps := self.stored_stamps, dict) and stamps.keys() == self.files.keys():
             self.stored_stamps = pack(names := sorted(stamps), map(stamps.__getitem__, names))
 
-    def has_files_of(self, other: "Folder") -> bool:
+    def has_files_of(self, other: Folder) -> bool:
         mine, theirs = self.stored_files, other.stored_files
         return mine is theirs or mine == theirs or self.files == other.files
 
-    def walk(self, prefix: bytes = b"") -> Iterator[tuple[bytes, "Folder"]]:
+    def walk(self, prefix: bytes = b"") -> Iterator[tuple[bytes, Folder]]:
         """This folder and all below it, each with its path and a slash."""
         yield prefix, self
         for name, child in self.folders.items():
             yield from child.walk(prefix + name + b"/")
 
-    def at(self, names: Sequence[bytes]) -> "Folder | None":
+    def at(self, names: Sequence[bytes]) -> Folder | None:
         folder = self
         for name in names:
             if name not in folder.folders:
@@ -89,14 +89,14 @@ class Folder(msgspec.Struct, array_like=True, gc=False):
             folder = folder.folders[name]
         return folder
 
-    def has_tree_of(self, other: "Folder") -> bool:
+    def has_tree_of(self, other: Folder) -> bool:
         """Whether both make the same tree, given that the folders inside them are sealed."""
         return self.has_files_of(other) and self._subtrees() == other._subtrees()
 
     def _subtrees(self) -> dict[bytes, bytes | None]:
         return {name: child.tree for name, child in self.folders.items()}
 
-    def without_stamps(self) -> "Folder":
+    def without_stamps(self) -> Folder:
         folders = {name: child.without_stamps() for name, child in self.folders.items()}
         return Folder(self.mode, self.mtime_ns, self.tree, self.stored_files, folders)
 

@@ -172,7 +172,7 @@ class PackWriter:
         # Id to offset and checksum.
         self._objects: dict[bytes, tuple[int, int]] = {}
 
-    def __enter__(self) -> "PackWriter":
+    def __enter__(self) -> PackWriter:
         return self
 
     def __exit__(self, *_: object) -> None:

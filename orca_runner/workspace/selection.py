@@ -82,7 +82,7 @@ _rules = lru_cache(maxsize=1024)(_Rules)
 class Place:
     """An open folder on a walk. Its ignore file is read only once a path needs it."""
 
-    def __init__(self, fd: int, name: bytes, parent: "Place | None", excludes: bytes, unlock: bool) -> None:
+    def __init__(self, fd: int, name: bytes, parent: Place | None, excludes: bytes, unlock: bool) -> None:
         self.fd = fd
         self.names: tuple[bytes, ...] = (*parent.names, name) if parent else ()
         self.prefix: bytes = parent.prefix + name + b"/" if parent else b""
@@ -90,7 +90,7 @@ class Place:
         self._excludes = excludes
         self._unlock = unlock
 
-    def child(self, fd: int, name: bytes) -> "Place":
+    def child(self, fd: int, name: bytes) -> Place:
         return Place(fd, name, self, b"", self._unlock)
 
     def ignores(self, name: bytes, is_folder: bool) -> bool:

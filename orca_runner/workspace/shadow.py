@@ -78,7 +78,7 @@ class Shadow:
         self.batch = self._objects.batch
 
     @cached_property
-    def _odb(self) -> "pygit2.Odb":
+    def _odb(self) -> pygit2.Odb:
         import pygit2
 
         objects = str(self._git_dir / "objects")
@@ -102,7 +102,7 @@ class Shadow:
             found, data = self._odb.read(pygit2.Oid(raw=oid))
             if found == PACK_TYPES[kind]:
                 return data
-        except (KeyError, ValueError, OSError, pygit2.GitError):
+        except KeyError, ValueError, OSError, pygit2.GitError:
             pass
         raise TraceError(f"{kind.decode()} {oid.hex()} is missing or damaged in {self._git_dir}", _HINT)
 

@@ -69,7 +69,7 @@ class Snapshotter:
         selection = Selection(known, leased.excludes, start.track, [*withheld, *masked])
         self._scanner = _View(selection, self.shadow.store, self._watcher, unlock=not in_place)
 
-    def __enter__(self) -> "Snapshotter":
+    def __enter__(self) -> Snapshotter:
         self._watcher.__enter__()
         try:
             self.take()

@@ -39,7 +39,7 @@ class Watcher:
         self._unsure = False
         self._blind = False
 
-    def __enter__(self) -> "Watcher":
+    def __enter__(self) -> Watcher:
         # Left to find the C library by itself, inotify_simple would start a subprocess.
         inotify_simple._libc = ctypes.CDLL(None, use_errno=True)
         # The user may have no inotify instance left. Every scan is then a full one.

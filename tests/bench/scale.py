@@ -219,7 +219,7 @@ def rows(parts=PARTS):
         quick = [work for work in pairs if pairs[work][1].seconds < QUICK_S and not NEVER_FOLDED.search(work)]
         if len(quick) > 1:
             sides = zip(*map(pairs.pop, quick), strict=True)
-            pairs[f"The most of {', '.join(quick)}"] = [Cost(*map(max, *side)) for side in sides]
+            pairs[f"The most of {', '.join(quick)}"] = [Cost(*map(max, *side, strict=True)) for side in sides]
         for work, (small, large) in pairs.items():
             times = f"{small.seconds:.2f} | {large.seconds:.2f}"
             memory = f"{small.peak_mb:.0f} | {large.peak_mb:.0f}"

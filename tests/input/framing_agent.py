@@ -54,7 +54,7 @@ def over_http(entry, case):
     try:
         with urllib.request.urlopen(entry["url"], asking(case)) as reply:
             return zlib.crc32(reply.read().strip().removeprefix(b"event: message\ndata: "))
-    except (OSError, HTTPException):
+    except OSError, HTTPException:
         return None
 
 

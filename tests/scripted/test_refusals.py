@@ -366,7 +366,8 @@ def test_doubled_prefix_is_no_route(origin):
 )
 def test_known_fields_are_those_of_the_sdks(ours, theirs):
     sent_as_headers = {"betas", "user_profile_id", "workspace_id"}
-    assert ours == theirs.__annotations__.keys() - sent_as_headers
+    # Claude Code's auto mode sends it, and the SDK has no type for it.
+    assert ours - {"safeguards"} == theirs.__annotations__.keys() - sent_as_headers
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ class AnthropicMessages(Dialect):
     def key_headers(self, key: str) -> dict[str, str]:
         return {"x-api-key": key}
 
-    def bridge(self) -> "Bridge":
+    def bridge(self) -> Bridge:
         from orca_runner.dialects.anthropic.bridge import MessagesBridge
 
         return MessagesBridge()

@@ -83,7 +83,7 @@ class Gemini(Dialect):
     def key_headers(self, key: str) -> dict[str, str]:
         return {"x-goog-api-key": key}
 
-    def bridge(self) -> "Bridge":
+    def bridge(self) -> Bridge:
         from orca_runner.dialects.gemini.bridge import GeminiBridge
 
         return GeminiBridge()

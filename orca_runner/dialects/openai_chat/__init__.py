@@ -60,7 +60,7 @@ class OpenAIChat(OpenAIDialect):
     history_field = "messages"
     system_field = None
 
-    def bridge(self) -> "Bridge":
+    def bridge(self) -> Bridge:
         from orca_runner.dialects.openai_chat.bridge import ChatBridge
 
         return ChatBridge()

@@ -54,7 +54,7 @@ class OpenAIResponses(OpenAIDialect):
     history_field = "input"
     system_field = "instructions"
 
-    def bridge(self) -> "Bridge":
+    def bridge(self) -> Bridge:
         from orca_runner.dialects.openai_responses.bridge import ResponsesBridge
 
         return ResponsesBridge()

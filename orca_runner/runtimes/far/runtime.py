@@ -59,14 +59,14 @@ class FarRuntime(ABC):
     @abstractmethod
     def sweep(self, site: Site) -> None: ...
 
-    def short_cut(self, site: Site) -> "ShortCut | None":
+    def short_cut(self, site: Site) -> ShortCut | None:
         return None
 
     def open(self, site: Site) -> AbstractContextManager[Sandbox]:
         return self.visit(site, uplink=False)
 
     @contextmanager
-    def visit(self, site: Site, *, uplink: bool) -> Iterator["Visit"]:
+    def visit(self, site: Site, *, uplink: bool) -> Iterator[Visit]:
         from orca_runner.runtimes.far.visit import Visit
 
         with self.outpost(site) as post:

@@ -135,7 +135,7 @@ class Wire:
                         break
                     self._take(_Frame(kind), number, bytes(held[_HEAD.size : end]))
                     del held[:end]
-        except (OSError, ValueError, TypeError, RecursionError):
+        except OSError, ValueError, TypeError, RecursionError:
             # After a frame that makes no sense, nothing that follows can be trusted.
             pass
         finally:

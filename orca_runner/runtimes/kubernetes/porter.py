@@ -146,7 +146,7 @@ def _copy_input(streams: socket.socket, fd: int) -> None:
             target.flush()
 
 
-def _copy_output(fd: int, number: int, streams: socket.socket, sending: "threading.Lock") -> None:
+def _copy_output(fd: int, number: int, streams: socket.socket, sending: threading.Lock) -> None:
     # A terminal reports its end as an error.
     with suppress(OSError):
         while data := os.read(fd, 65536):

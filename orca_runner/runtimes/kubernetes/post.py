@@ -23,7 +23,7 @@ class PodPost:
     # Set once it has arrived. The porter is reached over its wire.
     visit: Visit
 
-    def __init__(self, stream: "Stream", boxes: Sequence[Box], waiting: Waiting) -> None:
+    def __init__(self, stream: Stream, boxes: Sequence[Box], waiting: Waiting) -> None:
         self.stream, self._boxes, self._waiting = stream, boxes, waiting
         self._agent: _Ported | None = None
 

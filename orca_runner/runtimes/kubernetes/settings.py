@@ -31,7 +31,7 @@ class Settings:
     patience_s: float = 20
 
     @classmethod
-    def read(cls, host: Host) -> "Settings":
+    def read(cls, host: Host) -> Settings:
         given: dict[str, Any] = {}
         for field in fields(cls):
             name = f"ORCA_KUBE_{field.name.upper()}"

@@ -75,7 +75,7 @@ def fetch(_: socket.socket, address: str, name: str, key: str) -> None:
             held = held[-_TAG_BYTES:]
         try:
             opener.finalize_with_tag(held)
-        except (InvalidTag, ValueError):
+        except InvalidTag, ValueError:
             raise OSError("the depot's parcel is damaged") from None
         file.seek(0)
         parcels.unpack(cast(BinaryIO, file), ROOT)

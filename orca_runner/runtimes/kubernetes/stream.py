@@ -7,12 +7,10 @@ import ssl
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from kubernetes.stream import ws_client
 from websocket import ABNF, WebSocketException
-
-T = TypeVar("T")
 
 
 class Stream:
@@ -69,12 +67,12 @@ class _Shared:
         with self._lock, suppress(OSError), self._socket:
             self._socket.shutdown(socket.SHUT_RDWR)
 
-    def _patiently(self, attempt: Callable[[], T], readiness: int) -> T:
+    def _patiently[T](self, attempt: Callable[[], T], readiness: int) -> T:
         while True:
             with self._lock:
                 try:
                     return attempt()
-                except (ssl.SSLWantReadError, ssl.SSLWantWriteError, BlockingIOError):
+                except ssl.SSLWantReadError, ssl.SSLWantWriteError, BlockingIOError:
                     poll = select.poll()
                     poll.register(self._socket, readiness)
             # Not for ever: another thread may close the socket, or take in what we wait for.

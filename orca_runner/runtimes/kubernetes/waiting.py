@@ -38,7 +38,7 @@ class Waiting:
     """For one Job's pod."""
 
     def __init__(
-        self, cluster: "Cluster", job: str, patience_s: float, reporter: Reporter, stopped: Callable[[], bool]
+        self, cluster: Cluster, job: str, patience_s: float, reporter: Reporter, stopped: Callable[[], bool]
     ) -> None:
         self._cluster, self._job, self._patience_s = cluster, job, patience_s
         self._reporter, self._stopped = reporter, stopped
