@@ -19,11 +19,12 @@ from orca_runner.files import private_dir, write_atomic
 from orca_runner.host import Host
 from orca_runner.runtimes import cgroup, layers
 from orca_runner.runtimes.base import Agent, Box, Sandbox, Site
-from orca_runner.runtimes.child import Child, LocalSidecar, gate_orders, memory_file
+from orca_runner.runtimes.child import Child, LocalSidecar, gate_orders
 from orca_runner.runtimes.interpreter import PACKAGE, PYTHON
 from orca_runner.runtimes.layout import HOSTNAME, make_dirs
 from orca_runner.runtimes.seccomp import filter_program
 from orca_runner.runtimes.toolchain import system_links
+from orca_runner.syscalls import memory_file
 
 _GATE = "/opt/orca/gate.py"
 _ISOLATION = ("--unshare-net", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try")

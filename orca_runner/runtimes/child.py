@@ -8,13 +8,14 @@ import socket
 import subprocess
 import termios
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
 from orca_runner.agents.route import PROXY_PORT
 from orca_runner.runtimes.base import MAX_PROCESSES, Box, agent_ids
 from orca_runner.runtimes.interpreter import module_command, module_env
+from orca_runner.syscalls import memory_file
 
 
 class LocalSidecar:
@@ -143,15 +144,6 @@ class Child:
     def wait(self) -> int:
         code = self._process.wait()
         return code if code >= 0 else 128 - code
-
-
-@contextmanager
-def memory_file(content: bytes) -> Iterator[int]:
-    """Arguments show in the host's process list; what is passed this way does not."""
-    with open(os.memfd_create("orca"), "w+b") as file:
-        file.write(content)
-        file.seek(0)
-        yield file.fileno()
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:

@@ -9,9 +9,10 @@ from contextlib import ExitStack, contextmanager
 from orca_runner.errors import UsageError
 from orca_runner.runtimes.base import Agent, Box, Site
 from orca_runner.runtimes.bubblewrap import GatedAgent
-from orca_runner.runtimes.child import LocalSidecar, memory_file
+from orca_runner.runtimes.child import LocalSidecar
 from orca_runner.runtimes.interpreter import module_command, module_env
 from orca_runner.sidecar.family import KEEPER_MARK
+from orca_runner.syscalls import memory_file
 
 
 class Unboxed:

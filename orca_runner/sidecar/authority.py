@@ -1,6 +1,5 @@
 """The run's own certificate authority. Its key exists only in the memory of `orca` and of the sidecar."""
 
-import os
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
@@ -10,6 +9,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from orca_runner.sidecar.hosts import address_in
+from orca_runner.syscalls import memory_file
 
 if TYPE_CHECKING:
     import ssl
@@ -67,9 +67,8 @@ def server_context(authority_pem: str, host: str) -> ssl.SSLContext:
     # HTTP/2 is for the clients that speak nothing else.
     context.set_alpn_protocols(["http/1.1", "h2"])
     # `ssl` reads keys only from files.
-    with open(os.memfd_create("leaf"), "wb", 0) as file:
-        file.write(certificate.public_bytes(serialization.Encoding.PEM) + _pem(key))
-        context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
+    with memory_file(certificate.public_bytes(serialization.Encoding.PEM) + _pem(key)) as chain:
+        context.load_cert_chain(f"/proc/self/fd/{chain}")
     return context
 
 

@@ -43,7 +43,6 @@ def _bound(kind: int, door: str) -> _socket.socket:
 
 
 def _join_network(pid: str) -> None:
-    import ctypes
     import fcntl
 
     network = os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)
@@ -51,8 +50,7 @@ def _join_network(pid: str) -> None:
     owner = fcntl.ioctl(network, _NS_GET_USERNS)
     ours = os.path.samestat(os.fstat(owner), os.stat("/proc/self/ns/user"))
     for namespace in (network,) if ours else (owner, network):
-        if ctypes.CDLL(None, use_errno=True).setns(namespace, 0):
-            sys.exit(os.strerror(ctypes.get_errno()))
+        os.setns(namespace)
 
 
 if __name__ == "__main__":

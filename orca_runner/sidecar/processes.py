@@ -2,10 +2,11 @@
 
 import os
 import re
-import signal
 import time
 from contextlib import suppress
 from typing import NamedTuple
+
+from orca_runner import syscalls
 
 # Names the agent's uid to a sidecar whose /proc also shows processes that are not the sandbox's.
 USER_VARIABLE = "ORCA_AGENT_UID"
@@ -82,7 +83,7 @@ class Processes:
                 with suppress(OSError):
                     handle = os.open(str(process.pid), os.O_RDONLY, dir_fd=self._proc)
                     try:
-                        signal.pidfd_send_signal(handle, signal.SIGKILL)
+                        syscalls.kill(handle)
                     finally:
                         os.close(handle)
             time.sleep(0.002)
