@@ -6,7 +6,6 @@ A refresh token works once, so the new one is on disk before anything else is do
 import fcntl
 import json
 import os
-import ssl
 import time
 import urllib.request
 from collections.abc import Iterator
@@ -21,6 +20,7 @@ from orca_runner.agents.route import EARLY_S, Login
 from orca_runner.agents.tokens import CLAUDE, Token, read_token
 from orca_runner.errors import OrcaError, UsageError
 from orca_runner.files import write_atomic
+from orca_runner.tls import trusting
 
 # Each agent's public OAuth client.
 _CLAUDE_CLIENT = "9d1c250a-e61b-44d9-88ed-5944d1962f5e"
@@ -63,11 +63,10 @@ def _ask(login: Login, token: Token) -> Document:
     asked["client_id"] = token.client or (_CLAUDE_CLIENT if login.agent == CLAUDE else _CODEX_CLIENT)
     asked |= {"scope": " ".join(token.scopes)} if token.scopes else {}
     headers = {"content-type": "application/json", "accept": "application/json", "user-agent": "orca-runner"}
-    roots = (login.ca_pem or "").encode("ascii", "ignore").decode() or None
     # These handlers alone, so that no redirect is followed.
     opener = urllib.request.OpenerDirector()
     opener.add_handler(urllib.request.ProxyHandler({"https": login.proxy} if login.proxy else {}))
-    opener.add_handler(urllib.request.HTTPSHandler(context=ssl.create_default_context(cadata=roots)))
+    opener.add_handler(urllib.request.HTTPSHandler(context=trusting(login.ca_pem or None)))
     request = urllib.request.Request(login.token_url, json.dumps(asked).encode(), headers)
     try:
         with opener.open(request, timeout=TIMEOUT_S) as response:

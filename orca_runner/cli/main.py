@@ -123,7 +123,11 @@ def _run(args: list[str], invocation: Invocation) -> int:
             _check(args, command.params, invocation)
             for param in command.params:
                 _spare_conversion(param)
-        with group.make_context("orca", list(args), obj=invocation) as context:
+        # Typer would load pydantic for this option too.
+        unasked: dict[str, Any] = (
+            {} if {"--help", "-h"} & set(args) or not command else {"help_option_names": []}
+        )
+        with group.make_context("orca", list(args), obj=invocation, **unasked) as context:
             return int(group.invoke(context) or 0)
     except typer.Exit as leaving:
         return leaving.exit_code

@@ -11,7 +11,7 @@ import sys
 import time
 from _json import encode_basestring_ascii
 
-from . import FOLDER, MCP_MESSAGE_LIMIT, MCP_SOCKET
+from . import FOLDER, MCP_MESSAGE_LIMIT, MCP_SOCKET, TLS_FOLDER, TLS_VARIABLES
 from .environment import become
 
 TO_SERVER, TO_AGENT, START, AGENT_DONE, SERVER_DONE, FAILED = b">", b"<", b"+", b".", b"-", b"!"
@@ -64,7 +64,8 @@ class _Relay:
             os.dup2(their_input, 0)
             os.dup2(their_output, 1)
             try:
-                become(command)
+                # Clients give a server few of their variables, and it may have roots of its own.
+                become(command, defaults=TLS_VARIABLES if os.path.isdir(TLS_FOLDER) else None)
             except OSError as error:
                 os.write(their_failure, str(error.strerror).encode())
             os._exit(127)

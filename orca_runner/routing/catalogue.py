@@ -2,7 +2,6 @@
 
 import json
 import re
-import ssl
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -16,6 +15,7 @@ from orca_runner.agents.route import Destination
 from orca_runner.config.consent import public_url
 from orca_runner.dialects.abilities import same_model
 from orca_runner.errors import UsageError
+from orca_runner.tls import trusting
 
 _TIMEOUT_S = 15
 _MAX_BYTES = 32 << 20
@@ -100,7 +100,7 @@ def called(
     opener = OpenerDirector()
     opener.add_handler(HTTPHandler())
     if destination.ca_pem:
-        opener.add_handler(HTTPSHandler(context=ssl.create_default_context(cadata=destination.ca_pem)))
+        opener.add_handler(HTTPSHandler(context=trusting(destination.ca_pem)))
     try:
         response: HTTPResponse = opener.open(request, timeout=timeout_s)
         with response:

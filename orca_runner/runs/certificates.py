@@ -4,18 +4,12 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from orca_runner.inside import TLS_FOLDER, TLS_VARIABLES
 from orca_runner.runtimes import layout
 from orca_runner.runtimes.base import Box, Mount
 from orca_runner.sidecar.egress import EgressPlan
 
-_INSIDE = Path("/opt/orca/tls")
-# These add to a program's own roots.
-_EXTRA = ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE")
-# These replace them, so their file has the public roots too.
-_BUNDLE = (
-    *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT"),
-    *("CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE", "DENO_CERT", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"),
-)
+_INSIDE = Path(TLS_FOLDER)
 # For programs that read no variable, or are started with none: Debian's stores, then Fedora's.
 _SYSTEM_STORES = {
     "/etc/ssl/certs/ca-certificates.crt": "bundle.pem",
@@ -41,11 +35,9 @@ class Certificates:
             if not box.image and os.path.isfile(path) and os.path.realpath(path) == path
         }
         layout.write_files(folder, dict.fromkeys(self._stores.values(), (b"", 0o644)))
-        env = dict.fromkeys(_EXTRA, str(_INSIDE / "authority.pem"))
-        env |= dict.fromkeys(_BUNDLE, str(_INSIDE / "bundle.pem"))
         stores = [Mount(folder / name, path, "read") for path, name in self._stores.items()]
         mounts = (*box.mounts, Mount(folder, _INSIDE, "read"), *stores)
-        self.box = replace(box, env={**env, **box.env}, mounts=mounts)
+        self.box = replace(box, env={**TLS_VARIABLES, **box.env}, mounts=mounts)
 
     def finish(self) -> EgressPlan:
         """The plan with the authority's key."""

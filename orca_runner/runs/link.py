@@ -4,8 +4,9 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from orca_runner.runtimes.far.visit import Visit
 
 _POLL_S = 0.25
-_SEALING_S = 5.0
+_ENDING_S = 5.0
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ class Link:
         """The error behind a `failed` or `gone`."""
         if kind == "failed":
             return relayed_error(value)
-        return _died(self.sandbox.sidecar_failure() or "")
+        # Its lifeline closes a moment before it ends.
+        return _died(_await_end(self.sandbox) or "")
 
     def early_failure(self) -> OrcaError | None:
         """Why the sidecar has ended already, if it has. That is then why the agent cannot start."""
@@ -102,7 +104,7 @@ def _link_here(
         sandbox.hold(box)
     meanwhile()
     line = Line(_accept(listener, sandbox))
-    stack.push(lambda failure, *_: _let_seal(sandbox) if failure and site.started.exists() else None)
+    stack.push(partial(_let_seal, sandbox, site))
     stack.callback(line.close)
     for _ in range(2 if uplink else 0):
         ours, theirs = socket.socketpair()
@@ -112,18 +114,22 @@ def _link_here(
     return Link(sandbox, line, SimpleQueue(), site)
 
 
-def _let_seal(sandbox: Sandbox) -> None:
-    """Its lifeline has broken, so it is sealing the run. Only it holds what the user has typed."""
-    deadline = time.monotonic() + _SEALING_S
+def _let_seal(sandbox: Sandbox, site: Site, failure: object, *_: object) -> None:
+    """With its lifeline broken, the sidecar is sealing the run. Only it holds what the user has typed."""
+    if failure and site.started.exists():
+        with suppress(OrcaError):
+            _await_end(sandbox)
+
+
+def _await_end(sandbox: Sandbox) -> str | None:
+    """What the sidecar printed, or None if it is slow to end. Ctrl-C does not cut the wait short."""
+    deadline = time.monotonic() + _ENDING_S
     while time.monotonic() < deadline:
-        try:
-            if sandbox.sidecar_failure() is not None:
-                return
+        with suppress(KeyboardInterrupt):
+            if (printed := sandbox.sidecar_failure()) is not None:
+                return printed
             time.sleep(0.02)
-        except KeyboardInterrupt:
-            continue
-        except OrcaError:
-            return
+    return None
 
 
 def _accept(listener: socket.socket, sandbox: Sandbox) -> socket.socket:

@@ -8,7 +8,7 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Protocol
 
 import aiohttp
@@ -20,6 +20,7 @@ from orca_runner.sidecar.egress import Egress, EgressPlan
 from orca_runner.sidecar.exchange import HungUp
 from orca_runner.sidecar.hosts import Place, address_in
 from orca_runner.sidecar.policy import Refusal
+from orca_runner.tls import trusting
 
 # For the lookup, the connection and the handshake. After those, an origin may take as long as it likes.
 CONNECT_TIMEOUT_S = 15.0
@@ -161,12 +162,6 @@ class Dialer:
         lent.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         lent.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
         return lent
-
-
-@cache
-def trusting(ca_pem: str) -> ssl.SSLContext:
-    # Bundles name their authorities in comments, in any alphabet; OpenSSL takes ASCII alone.
-    return ssl.create_default_context(cadata=ca_pem.encode("ascii", "ignore").decode())
 
 
 def basic(url: URL) -> str:

@@ -14,7 +14,7 @@ from yarl import URL
 
 from orca_runner.agents.route import SHOWN_TOKEN, Destination, Provider, Route, route_key, split_via
 from orca_runner.dialects.registry import by_id
-from orca_runner.sidecar.dial import Dialer, PrivateAddress, basic, broke_off, pieces, problem_of, trusting
+from orca_runner.sidecar.dial import Dialer, PrivateAddress, basic, broke_off, pieces, problem_of
 from orca_runner.sidecar.exchange import Answer, Call, HungUp, error_answer, is_kept, without_hop
 from orca_runner.sidecar.hosted import without_hosted_tools
 from orca_runner.sidecar.hosts import Place, default_port, place_of
@@ -23,6 +23,7 @@ from orca_runner.sidecar.keys import MaskedStream, Masks, swap
 from orca_runner.sidecar.policy import Refusal, ascii_excerpt, denied
 from orca_runner.sidecar.refusals import Refusals
 from orca_runner.sidecar.renewals import Renewals
+from orca_runner.tls import trusting
 
 REPLY_LIMIT = 128 << 20
 

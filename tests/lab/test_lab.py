@@ -1,5 +1,6 @@
 """The lab gives the other tests what they count on."""
 
+import json
 import os
 import pwd
 import socket
@@ -35,7 +36,8 @@ def test_project_is_committed_and_belongs_to_the_user(user):
 def test_user_can_run_the_installed_package_and_the_agent(user, claude):
     program = "import json, sys, orca_runner.host, pygit2; print(json.dumps(sys.stdin.read()))"
     assert user.run(["python", "-c", program], input="piped").json == "piped"
-    assert user.run(["claude", "--version"]).stdout.startswith("2.1.358 ")
+    pinned = json.loads((lab.TOOLS / "agents/package.json").read_bytes())["dependencies"]
+    assert user.run(["claude", "--version"]).stdout.split()[0] == pinned["@anthropic-ai/claude-code"]
 
 
 def test_user_can_use_their_runtime(user, request):

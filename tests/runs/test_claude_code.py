@@ -30,7 +30,7 @@ def project(user, claude, node_dependencies):
 
 def fix(project):
     source = str(project / "retry.js")
-    test = call("Bash", command="node --test")
+    test = call("Bash", command="node --test --test-reporter=tap")
     edit = call("Edit", file_path=source, old_string="ms(text) / 1000", new_string="ms(text)")
     return [call("Read", file_path=source), test, edit, test, "Fixed."]
 

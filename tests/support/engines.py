@@ -264,7 +264,7 @@ def add_sidecar(tar, left_out=_NOT_FOR_THE_SIDECAR):
         *(f for n in packed for f in (site / n).rglob("*.so")),
     ]
     linked = subprocess.run(["ldd", "/bin/bash", *binaries], capture_output=True, text=True).stdout
-    for library in set(re.findall(r"(/\S+) \(0x", linked)):
+    for library in set(map(os.path.normpath, re.findall(r"(/\S+) \(0x", linked))):
         if not library.startswith(str(site)):
             tar.add(library)
     scripts = {
