@@ -20,5 +20,5 @@ jobs:
           paths: tests/recordings
           images: claude
           # The version that the bundles were recorded with.
-          agent-version: 2.1.358
+          agent-version: 2.1.361
           verify: npm test

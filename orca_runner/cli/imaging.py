@@ -38,7 +38,7 @@ def image(
     \b
     Examples:
       orca image list
-      orca image build claude --agent-version 2.1.358
+      orca image build claude --agent-version 2.1.361
       orca image build base claude --base node:26-trixie-slim
     """
     orca, output = begin(context)

@@ -1,6 +1,7 @@
 """Subscription logins of the real Claude Code and Codex, against stand-ins for their vendors."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -36,6 +37,8 @@ def is_signed_in(user, project, agent, vendor):
         done = succeeded(user.run([agent.name, *agent.args("Hello.")[:2]], project, vendor.env))
         assert "Done." in done.stdout
         vendor.expire()
+        # Claude Code renews by the time in its file, and not at a refusal.
+        vendor.file.write_text(re.sub(r'("expiresAt": ?)\d+', r"\g<1>1000", vendor.file.read_text()))
     return True
 
 

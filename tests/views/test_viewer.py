@@ -66,7 +66,7 @@ def test_every_control_works_on_a_real_claude_code_run(any_user, claude, node_de
         expect(tally).to_contain_text("2 of ")
         expect(detail).to_contain_text("# fail 1")
         detail.locator(".causes .link").click()
-        expect(detail.locator("pre")).to_have_text("node --test")
+        expect(detail.locator("pre")).to_have_text("node --test --test-reporter=tap")
         expect(page.get_by_label("Search")).to_have_value("")
 
         page.get_by_role("button", name="failed", exact=True).click()
