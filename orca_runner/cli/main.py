@@ -5,6 +5,7 @@ import io
 import os
 import signal
 import sys
+import time
 from importlib import import_module
 from typing import Any
 
@@ -32,6 +33,8 @@ Examples:
   orca replay last
 """
 _USAGE_EXIT_CODE = 2
+# A closing terminal sends several signals at once. Each would cut short the winding up that the last began.
+_ECHO_S = 0.2
 # Each command and its module, in the order of the help.
 _COMMANDS = {
     command: module
@@ -88,10 +91,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    # A run is wound up in the same way, whoever asks us to stop.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)
+    _hear_signals()
     try:
         code = _run([arg for arg in ours if arg not in spellings], Invocation(output, agent_args))
         sys.stdout.flush()
@@ -102,6 +102,21 @@ def main() -> None:
     # Or Python would search all objects for cycles on its way out.
     gc.freeze()
     sys.exit(code)
+
+
+def _hear_signals() -> None:
+    """A run is wound up in the same way, whoever asks us to stop."""
+    heard_at = -_ECHO_S
+
+    def interrupt(*_: object) -> None:
+        nonlocal heard_at
+        if (now := time.monotonic()) - heard_at >= _ECHO_S:
+            heard_at = now
+            raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
+            signal.signal(number, interrupt)
 
 
 def _run(args: list[str], invocation: Invocation) -> int:

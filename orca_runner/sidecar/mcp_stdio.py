@@ -31,6 +31,8 @@ class StdioServers:
         self._server = await asyncio.start_unix_server(
             lambda reader, writer: self.spawn(_Link(self, reader, writer).run()),
             sock=listener,
+            # It would look the socket up by that path, whose descriptor is another file's by now.
+            cleanup_socket=False,
             # With its mark.
             limit=MCP_MESSAGE_LIMIT + 1,
         )

@@ -159,6 +159,7 @@ def test_signals_in_a_row_do_not_lose_what_was_typed(any_user):
         terminal.wait_for("Ready 2>")
         while terminal.child.isalive():
             terminal.child.kill(signal.SIGHUP)
+    eventually(lambda: not processes_mentioning(str(any_user.home)), "the end of its winding up")
     run_dir = last_run(any_user, project)
     assert "One job" in (run_dir / "stdin.json").read_text()
 
