@@ -106,9 +106,22 @@ class Bubblewrap:
         return LocalSidecar([self.bwrap, "--unshare-net", "--dev-bind", "/", "/"], scratch, stack)
 
     def sweep(self, site: Site) -> None:
+        if not site.started.exists():
+            self._end_half_made(site.scratch)
         layers.release(site.scratch)
         if (site.scratch / "cgroup").is_symlink():
             cgroup.remove((site.scratch / "cgroup").readlink())
+
+    def _end_half_made(self, scratch: Path) -> None:
+        """If bwrap dies with `orca` just after it has forked, its child waits for it for ever."""
+        for folder in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                command = (folder / "cmdline").read_bytes()
+                if (
+                    command.startswith(os.fsencode(f"{self.bwrap}\0"))
+                    and os.fsencode(f"\0{scratch}/") in command
+                ):
+                    os.kill(int(folder.name), signal.SIGKILL)
 
 
 _Held = tuple["GatedAgent", BinaryIO, subprocess.Popen[bytes] | None]

@@ -1,10 +1,17 @@
 """Winding a run up is itself safe against a kill."""
 
+import os
+import subprocess
+
 import pytest
 
+from orca_runner.host import Host
+from orca_runner.runtimes.base import Site
+from orca_runner.runtimes.bubblewrap import Bubblewrap
 from tests.faults import checks
 from tests.faults.points import shares, struck
 from tests.faults.trial import Moment, Trial
+from tests.support.runs import PATIENCE_S
 
 pytestmark = pytest.mark.xdist_group("faults")
 
@@ -45,3 +52,21 @@ def test_a_second_kill_during_recovery_loses_nothing(world, clock, share):
 
     struck(world, "list", kill_all, clock=clock, share=share, reset=crash)
     checks.after(first[-1], "record", unattended=False)
+
+
+def test_a_sandbox_that_was_half_made_is_ended_and_no_other(bubblewrap, tmp_path):
+    runtime = Bubblewrap(Host({"HOME": str(tmp_path), "PATH": os.environ["PATH"]}))
+    site = Site("run_1", tmp_path / "run_1", tmp_path)
+    # Each waits for its input before it runs anything.
+    ours, other = (
+        subprocess.Popen(
+            [runtime.bwrap, "--ro-bind", "/", "/", "--block-fd", "0", "true", tmp_path / name / "home"],
+            stdin=subprocess.PIPE,
+        )
+        for name in ("run_1", "run_12")
+    )
+    with ours, other:
+        runtime.sweep(site)
+        assert ours.wait(PATIENCE_S) != 0
+        other.stdin.close()
+        assert other.wait(PATIENCE_S) == 0
