@@ -46,6 +46,12 @@ def press(terminal, keys):
         terminal.child.send(key)
 
 
+def do_one_job(terminal):
+    terminal.wait_for("Ready 0>")
+    terminal.enter("One job")
+    terminal.wait_for("Ready 2>")
+
+
 def last_run(user, project):
     return Path(user.orca("list", "--json", cwd=project).json[0]["dir"])
 
@@ -154,9 +160,7 @@ def test_a_fork_that_meets_a_new_question_with_nobody_there_is_an_error(any_user
 def test_signals_in_a_row_do_not_lose_what_was_typed(any_user):
     project = any_user.project(FILES)
     with session(any_user, project, ["Done."], *CHAT) as (terminal, _):
-        terminal.wait_for("Ready 0>")
-        terminal.enter("One job")
-        terminal.wait_for("Ready 2>")
+        do_one_job(terminal)
         while terminal.child.isalive():
             terminal.child.kill(signal.SIGHUP)
     eventually(lambda: not processes_mentioning(str(any_user.home)), "the end of its winding up")
@@ -168,9 +172,7 @@ def test_signals_in_a_row_do_not_lose_what_was_typed(any_user):
 def test_a_session_whose_keys_went_with_its_sidecar_does_not_replay_for_ever(any_user):
     project = any_user.project(FILES)
     with session(any_user, project, ["Done."], *CHAT) as (terminal, _):
-        terminal.wait_for("Ready 0>")
-        terminal.enter("One job")
-        terminal.wait_for("Ready 2>")
+        do_one_job(terminal)
         for pid in processes_mentioning(f"orca_runner.sidecar\0{any_user.home}"):
             os.kill(int(pid), signal.SIGKILL)
         terminal.wait_for("sidecar")
@@ -185,9 +187,7 @@ def test_a_session_whose_terminal_was_closed_replays_to_its_end(any_user, number
     user = any_user
     project = user.project(FILES)
     with session(user, project, ["Done."], *CHAT) as (terminal, _):
-        terminal.wait_for("Ready 0>")
-        terminal.enter("One job")
-        terminal.wait_for("Ready 2>")
+        do_one_job(terminal)
         terminal.child.kill(number)
     eventually(lambda: "integrity" in (last_run(user, project) / "manifest.json").read_text(), "the seal")
     replays_exactly(user, project, 1)
