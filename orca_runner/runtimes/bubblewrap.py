@@ -30,6 +30,9 @@ _GATE = "/opt/orca/gate.py"
 _ISOLATION = ("--unshare-net", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try")
 # Root's gate needs these to become a plain user, and gives them up with that.
 _ROOTS_GATE = ("--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", "--cap-add", "CAP_SETPCAP")
+# What bwrap says if any of the host's mounts goes while it copies them, as when a container ends.
+_MOUNT_GONE = "bwrap: Can't bind mount / on /"
+_MOST_RESTARTS = 4
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _USERNS_RESTRICTED = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
@@ -100,7 +103,12 @@ class Bubblewrap:
     def open(self, site: Site) -> Iterator[Sandbox]:
         sidecar, stack = self._waiting.get(site.scratch, (None, ExitStack()))
         with stack:
-            yield _Sandbox(self, (sidecar or self._sidecar(site.scratch, stack)).wake(), site, stack)
+            sidecar = (sidecar or self._sidecar(site.scratch, stack)).wake()
+            for _ in range(_MOST_RESTARTS):
+                if not (sidecar.failure() or "").startswith(_MOUNT_GONE):
+                    break
+                sidecar = self._sidecar(site.scratch, stack).wake()
+            yield _Sandbox(self, sidecar, site, stack)
 
     def _sidecar(self, scratch: Path, stack: ExitStack) -> LocalSidecar:
         return LocalSidecar([self.bwrap, "--unshare-net", "--dev-bind", "/", "/"], scratch, stack)

@@ -43,9 +43,12 @@ class LocalSidecar:
         stack.callback(_end, self._process)
 
     def wake(self) -> Self:
-        """Call when the lifeline listens."""
+        """Call when the lifeline listens. If it could not start, `failure` says so from now on."""
         with suppress(ConnectionError):
-            self.gate.send(b".")
+            if self.gate.recv(1):
+                self.gate.send(b".")
+            else:
+                self._process.wait()
         return self
 
     def failure(self) -> str | None:

@@ -47,6 +47,7 @@ def main() -> None:
     protect()
     gate = socket.socket(fileno=int(sys.argv[2])) if len(sys.argv) > 2 else None
     if gate:
+        gate.send(b".")
         # `orca` is still building the workspace, and sends a byte when it is done.
         import orca_runner.sidecar.service  # noqa: F401
 

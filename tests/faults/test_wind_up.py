@@ -70,3 +70,18 @@ def test_a_sandbox_that_was_half_made_is_ended_and_no_other(bubblewrap, tmp_path
         assert ours.wait(PATIENCE_S) != 0
         other.stdin.close()
         assert other.wait(PATIENCE_S) == 0
+
+
+def test_a_mount_that_goes_while_the_sidecar_starts_does_not_fail_the_run(any_user):
+    once = any_user.home / "failed-once"
+    wrapper = f"""#!/bin/sh
+if [ "$2" = --dev-bind ] && mkdir {once} 2>/dev/null; then
+  echo "bwrap: Can't bind mount / on /: Unable to apply mount flags" >&2; exit 1
+fi
+exec /usr/bin/bwrap "$@"
+"""
+    any_user.write(any_user.home, {"bin/bwrap": wrapper})
+    (any_user.home / "bin/bwrap").chmod(0o755)
+    env = {"PATH": f"{any_user.home}/bin:{any_user.env['PATH']}"}
+    result = any_user.orca("record", "--", "echo", "ran", cwd=any_user.project({}), env=env)
+    assert (result.returncode, result.stdout, once.exists()) == (0, "ran\n", True), result

@@ -84,6 +84,7 @@ def test_a_fix_is_recorded_replayed_anywhere_and_applied(user, project, node_dep
 
 
 @pytest.mark.parametrize("place", ["environment", "settings", "dotenv"])
+@lab.users("bubblewrap-root", wide=["bubblewrap-plain", "docker-root", "docker-plain"])
 def test_the_real_key_reaches_the_origin_and_nothing_else(user, project, place):
     key = "sk-ant-api03-" + "Zq8" * 5 + "x7Lw2Rb9Kd4Vn6Tc"
     env = {"ANTHROPIC_API_KEY": key if place == "environment" else None, "OPENAI_API_KEY": None}
@@ -131,6 +132,7 @@ def test_an_agent_that_updated_itself_does_not_break_the_replay(any_user, claude
 
 
 @pytest.mark.parametrize("login", ["key", "subscription"])
+@lab.users("bubblewrap-root", wide=["bubblewrap-plain", "docker-root", "docker-plain"])
 def test_a_bare_record_in_a_terminal_reaches_the_prompt_with_no_dialog(user, project, login):
     with Origin(["A scripted reply."]) as origin:
         answers = {

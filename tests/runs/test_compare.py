@@ -31,6 +31,7 @@ def recorded(user):
     return project, ("compare", "--from", before_request(user, project, "last", 2))
 
 
+@lab.users("bubblewrap-root", wide=["bubblewrap-plain", "docker-root", "docker-plain"])
 def test_each_fork_gets_its_own_verdict_whatever_the_others_do(user):
     project, flags = recorded(user)
     release = threading.Event()
@@ -65,6 +66,7 @@ def test_each_fork_gets_its_own_verdict_whatever_the_others_do(user):
     assert ((project / "log").read_text(), (project / "answer").read_text()) == ("once\n", "right\n")
 
 
+@lab.users("bubblewrap-root", wide=["bubblewrap-plain", "docker-root", "docker-plain"])
 def test_the_check_has_the_forks_dependencies_but_not_its_processes_or_a_network(user):
     project, flags = recorded(user)
     script = does("echo new > node_modules/new; touch /tmp/mark ~/mark; (sleep 600 >/dev/null 2>&1 &)")
@@ -78,6 +80,7 @@ def test_the_check_has_the_forks_dependencies_but_not_its_processes_or_a_network
     assert not (project / "node_modules/new").exists()
 
 
+@lab.users("bubblewrap-root", wide=["bubblewrap-plain", "docker-root", "docker-plain"])
 def test_ctrl_c_keeps_the_finished_forks_and_leaves_nothing_running(user):
     project, flags = recorded(user)
     release = threading.Event()

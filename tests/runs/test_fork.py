@@ -28,7 +28,7 @@ def recorded(any_user):
     return project, record(any_user, project, RECORDED)[0].json["runId"]
 
 
-@lab.users("bubblewrap-plain", "docker-root")
+@lab.users("bubblewrap-plain", wide=["docker-root"])
 def test_claude_code_finishes_its_fix_on_every_dialect(user, claude, node_dependencies):
     project = user.project(FILES | {path.name: path for path in node_dependencies.iterdir()})
     script = fix(project)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import lab
 from tests.support.origin import call
 from tests.support.runs import (
     AGENT_FILES,
@@ -43,6 +44,7 @@ def install_venv(user, project):
 
 
 @pytest.mark.parametrize("dialect", ["anthropic", "chat", "responses"])
+@lab.users("bubblewrap-root", wide=["bubblewrap-plain", "docker-root", "docker-plain"])
 def test_an_official_sdk_replays_after_a_commit_and_in_a_fresh_clone(user, dialect):
     files = {
         "agent.py": SUPPORT / "sdk_agent.py",
